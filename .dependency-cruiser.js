@@ -1,0 +1,50 @@
+/** Imports point down this list only. Folders on one line do not import each other. */
+const layers = [
+  ["cli"],
+  ["server"],
+  ["ledger"],
+  ["store", "keyfile"],
+  ["client"],
+  ["audit"],
+  ["rules"],
+  ["receipt", "checkpoint"],
+  ["merkle"],
+  ["crypto"],
+];
+
+const inside = (folders) => `^src/(${folders.join("|")})/`;
+const portable = layers.slice(layers.findIndex(([folder]) => folder === "client")).flat();
+
+export default {
+  forbidden: [
+    ...layers.flatMap((layer, i) =>
+      layer.map((folder) => ({
+        name: `${folder}-imports-downwards`,
+        severity: "error",
+        from: { path: inside([folder]) },
+        to: {
+          path: "^src/",
+          pathNot: [inside([folder, ...layers.slice(i + 1).flat()]), "^src/(errors|version)\\.ts$"],
+        },
+      })),
+    ),
+    {
+      name: "every-folder-has-a-layer",
+      severity: "error",
+      from: { path: "^src/[^/]+/", pathNot: inside(layers.flat()) },
+      to: {},
+    },
+    {
+      name: "portable-code-needs-no-node",
+      severity: "error",
+      from: { path: [inside(portable), "^src/(errors|verify)\\.ts$"], pathNot: "^src/crypto/node\\.ts$" },
+      to: { dependencyTypes: ["core"] },
+    },
+    { name: "no-cycles", severity: "error", from: {}, to: { circular: true } },
+  ],
+  options: {
+    doNotFollow: { path: "node_modules|dist" },
+    tsPreCompilationDeps: true,
+    tsConfig: { fileName: "tsconfig.json" },
+  },
+};

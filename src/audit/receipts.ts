@@ -1,0 +1,72 @@
+import { CounterfoilError, quote, within } from "../errors.js";
+import { type Entry, findSigner, readEntry } from "../receipt/entry.js";
+import { type JsonObject, toJson } from "../receipt/json.js";
+import { parseBareKey, type PinnedKey } from "../receipt/keys.js";
+import { Chains } from "../rules/chain.js";
+import { checkWindow } from "../rules/registry.js";
+
+/** Keys that the caller trusts: base64url or hex, or as `readJwks` returns them. */
+export type Keys = readonly (string | PinnedKey)[];
+
+export interface VerifiedReceipt {
+  receipt: JsonObject;
+  receiptHash: string;
+  /** The key that signed it, in base64url. */
+  publicKey: string;
+}
+
+/** Proves that one of `keys` signed the receipt. It says nothing of any log. */
+export function verifyReceipt(receipt: unknown, keys: Keys): VerifiedReceipt {
+  return checkPinned(readEntry(toJson(receipt)), pin(keys));
+}
+
+/** Proves each signature, and that the receipts form whole chains from their first receipts, in the order given. */
+export function verifyChain(receipts: Iterable<unknown>, keys: Keys): VerifiedReceipt[] {
+  const pinned = pin(keys);
+  const chains = new Chains();
+  return Array.from(receipts, (receipt, i) =>
+    within(`receipt ${i}`, () => {
+      const entry = readEntry(toJson(receipt));
+      const verified = checkPinned(entry, pinned);
+      chains.add(entry, false);
+      return verified;
+    }),
+  );
+}
+
+export function pin(keys: Keys): PinnedKey[] {
+  if (keys.length === 0) {
+    throw new CounterfoilError(
+      "no_trusted_key",
+      "no trusted key was given, and the key inside a receipt proves nothing",
+    );
+  }
+  return keys.map((key) => {
+    const given = typeof key === "string" ? { publicKey: key } : key;
+    const publicKey = parseBareKey(given.publicKey);
+    if (publicKey === undefined)
+      throw new CounterfoilError("usage", "a key must be 32 bytes in base64url or hex");
+    return { ...given, publicKey };
+  });
+}
+
+/** The entry only says which of the caller's keys to try. */
+export function checkPinned(entry: Entry, keys: readonly PinnedKey[]): VerifiedReceipt {
+  const { key, time } = entry.claims;
+  const candidates = keys.filter((pinned) =>
+    "id" in key ? (pinned.id ?? key.id) === key.id : pinned.publicKey === key.publicKey,
+  );
+  if (candidates.length === 0) {
+    const named = "id" in key ? `the key id ${quote(key.id)}` : `the key ${key.publicKey}`;
+    throw new CounterfoilError(
+      "unknown_key",
+      `untrusted key: the receipt names ${named}, which is not among those given`,
+    );
+  }
+  const publicKey = findSigner(
+    entry,
+    candidates.map((pinned) => pinned.publicKey),
+  );
+  for (const pinned of candidates) if (pinned.publicKey === publicKey) checkWindow(pinned.window ?? {}, time);
+  return { receipt: entry.receipt, receiptHash: entry.hash, publicKey };
+}

@@ -1,0 +1,105 @@
+import { equalBytes } from "../crypto/bytes.js";
+import { CounterfoilError, quote, within } from "../errors.js";
+import { COSIGNATURE, ED25519, formatVerifierKey, type NoteKey, parseVerifierKey } from "./note.js";
+
+/** Whom a verifier believes: a parsed trust file (c2sp.org/tlog-policy). */
+export interface Trust {
+  logs: { key: NoteKey; url?: string }[];
+  witnesses: { name: string; key: NoteKey; url?: string }[];
+  /** In the file's order, so each group comes after its members. */
+  groups: { name: string; needed: number; members: string[] }[];
+  /** A witness, a group, or "none". */
+  quorum: string;
+}
+
+/** Trust in one log alone. */
+export function trustInLog(key: NoteKey): Trust {
+  return { logs: [{ key }], witnesses: [], groups: [], quorum: "none" };
+}
+
+export function formatLogTrust(key: NoteKey): string {
+  return `log ${formatVerifierKey(key)}\nquorum none\n`;
+}
+
+export function meetsQuorum(trust: Trust, cosigners: readonly string[]): boolean {
+  const met = new Set(["none", ...cosigners]);
+  for (const { name, needed, members } of trust.groups) {
+    if (members.filter((member) => met.has(member)).length >= needed) met.add(name);
+  }
+  return met.has(trust.quorum);
+}
+
+export function parseTrust(text: string): Trust {
+  const trust: Trust = { logs: [], witnesses: [], groups: [], quorum: "" };
+  text.split("\n").forEach((line, i) => {
+    // Trimming also takes the carriage returns and byte-order mark that editors add.
+    const [keyword = "", ...fields] = line.trim().split(/[ \t]+/);
+    if (keyword === "" || keyword.startsWith("#")) return;
+    within(`line ${i + 1} of the trust file`, () => addLine(trust, keyword, fields), "usage");
+  });
+  if (trust.logs.length === 0) throw invalid('the trust file has no "log" line');
+  if (trust.quorum === "")
+    throw invalid('the trust file has no "quorum" line; without witnesses, add "quorum none"');
+  return trust;
+}
+
+function addLine(trust: Trust, keyword: string, fields: string[]): void {
+  const [first = "", second = "", ...rest] = fields;
+  if (keyword === "log" && fields.length <= 2) {
+    const key = newKey(trust, first);
+    if (key.type !== ED25519) throw invalid("a log needs an Ed25519 key (type 0x01)");
+    trust.logs.push({ key, url: fields[1] });
+  } else if (keyword === "witness" && fields.length <= 3) {
+    const key = newKey(trust, second);
+    if (key.type === ED25519) throw invalid("a witness needs a cosignature key (type 0x04), not a log's");
+    trust.witnesses.push({ name: newName(trust, first), key, url: rest[0] });
+  } else if (keyword === "group" && rest.length > 0) {
+    const needed =
+      second === "all" ? rest.length : second === "any" ? 1 : /^[1-9]\d*$/.test(second) ? Number(second) : 0;
+    if (needed === 0 || needed > rest.length)
+      throw invalid(`a group needs all, any, or 1 to ${rest.length} members`);
+    const taken = new Set(trust.groups.flatMap((group) => group.members));
+    for (const member of rest) {
+      if (taken.has(knownName(trust, member))) throw invalid(`${quote(member)} is a member twice`);
+      taken.add(member);
+    }
+    trust.groups.push({ name: newName(trust, first), needed, members: rest });
+  } else if (keyword === "quorum" && fields.length === 1) {
+    if (trust.quorum !== "") throw invalid('there is a second "quorum" line');
+    trust.quorum = first === "none" ? first : knownName(trust, first);
+  } else {
+    throw invalid(
+      "expected log VKEY [URL], witness NAME VKEY [URL], group NAME all|any|K MEMBER..., or quorum NAME",
+    );
+  }
+}
+
+/** No key is listed twice, so no party counts twice and a log's own time line never counts as a witness. */
+function newKey(trust: Trust, text: string): NoteKey {
+  const key = parseVerifierKey(text);
+  if ([ED25519, COSIGNATURE].includes(key.type) && key.publicKey.length !== 32) {
+    throw invalid("an Ed25519 key has 32 bytes");
+  }
+  if ([...trust.logs, ...trust.witnesses].some((listed) => equalBytes(listed.key.publicKey, key.publicKey))) {
+    throw invalid("this public key is already listed; logs and witnesses each need their own");
+  }
+  return key;
+}
+
+function isDefined(trust: Trust, name: string): boolean {
+  return [...trust.witnesses, ...trust.groups].some((listed) => listed.name === name);
+}
+
+function newName(trust: Trust, name: string): string {
+  if (name === "none" || isDefined(trust, name)) throw invalid(`the name ${quote(name)} is taken`);
+  return name;
+}
+
+function knownName(trust: Trust, name: string): string {
+  if (!isDefined(trust, name)) throw invalid(`${quote(name)} is not a witness or group defined above`);
+  return name;
+}
+
+function invalid(message: string): CounterfoilError {
+  return new CounterfoilError("usage", message);
+}

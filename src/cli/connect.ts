@@ -1,0 +1,73 @@
+import { existsSync } from "node:fs";
+import { formatVerifierKey } from "../checkpoint/note.js";
+import type { Trust } from "../checkpoint/trust.js";
+import { DEFAULT_PORT } from "../client/api.js";
+import { LedgerClient } from "../client/client.js";
+import { CounterfoilError } from "../errors.js";
+import { readText } from "../keyfile/files.js";
+import { pathsIn } from "../ledger/paths.js";
+import { type CommonOptions, DEFAULT_DIR, readTrust } from "./inputs.js";
+
+/** Long enough for a server that is just starting, short enough for someone who forgot to start it. */
+const FIRST_CONTACT_MS = 2000;
+
+export interface ConnectOptions extends CommonOptions {
+  url?: string;
+  trust?: string;
+  token?: string;
+}
+
+export interface Connection {
+  client: LedgerClient;
+  /** Absent if there is no folder, or it is another log's: its secrets are not for this ledger. */
+  folder: ReturnType<typeof pathsIn> | undefined;
+}
+
+/** Finds the ledger, and checks that it is the trusted one before any receipt or token goes to it. */
+export async function connect(options: ConnectOptions, { asReader = false } = {}): Promise<Connection> {
+  const paths = pathsIn(options.dir ?? DEFAULT_DIR);
+  const own = existsSync(paths.trust) ? await readTrust(paths.trust) : undefined;
+  const trust = options.trust === undefined ? own : await readTrust(options.trust);
+  if (!trust) {
+    throw new CounterfoilError(
+      "no_trusted_key",
+      `there is no ${paths.trust} to check the ledger's answers against; pass --trust FILE, or --dir with the ledger's folder`,
+    );
+  }
+  const folder = own && logsOf(trust).every((log) => logsOf(own).includes(log)) ? paths : undefined;
+  const url =
+    options.url ??
+    (await readIfThere(folder?.url)) ??
+    trust.logs[0]?.url ??
+    `http://127.0.0.1:${DEFAULT_PORT}`;
+
+  const token = asReader
+    ? ((await readIfThere(options.token ?? folder?.readerToken)) ?? options.token)
+    : undefined;
+  if (asReader && token === undefined) {
+    throw new CounterfoilError(
+      "unauthorized",
+      'this needs --token; the ledger\'s admin makes one with "counterfoil reader add NAME"',
+    );
+  }
+
+  try {
+    const { note } = await new LedgerClient({ url, trust, retryMs: FIRST_CONTACT_MS }).treeHead();
+    return { client: new LedgerClient({ url, trust, token, checkpoint: note }), folder };
+  } catch (cause) {
+    if (!(cause instanceof CounterfoilError && cause.code === "unreachable")) throw cause;
+    throw new CounterfoilError(
+      "unreachable",
+      `${cause.message}; start it with "counterfoil serve", or pass --url`,
+      { cause },
+    );
+  }
+}
+
+function logsOf(trust: Trust): string[] {
+  return trust.logs.map(({ key }) => formatVerifierKey(key));
+}
+
+async function readIfThere(path: string | undefined): Promise<string | undefined> {
+  return path !== undefined && existsSync(path) ? (await readText(path, path)).trim() : undefined;
+}

@@ -1,0 +1,142 @@
+import { Command, InvalidArgumentError, Option } from "commander";
+import { VERSION } from "../version.js";
+
+// Only the shape of the commands. Each loads its own code when it runs, so `verify` never pays for the server.
+
+const repeated = (value: string, earlier: string[] = []) => [...earlier, value];
+
+const SHARED = {
+  dir: "the ledger's folder, where the other settings are found (default: ./ledger)",
+  url: "the ledger's address",
+  trust: "the trust file",
+  token: "a reader token, or a file holding one",
+};
+
+function command(
+  parent: Command,
+  usage: string,
+  description: string,
+  ...shared: (keyof typeof SHARED)[]
+): Command {
+  const added = parent.command(usage).description(description).option("--json", "print JSON");
+  for (const name of shared) {
+    const value = name === "trust" ? "file" : name;
+    added.addOption(
+      new Option(`--${name} <${value}>`, SHARED[name]).env(`COUNTERFOIL_${name.toUpperCase()}`),
+    );
+  }
+  return added;
+}
+
+function adminCommand(parent: Command, usage: string, description: string): Command {
+  return command(parent, usage, description, "dir", "url", "trust").option(
+    "--admin-key <file>",
+    "the admin's private key (default: secrets/admin.key in the folder)",
+  );
+}
+
+/** Commander passes the arguments, then the options, as each function declares them. */
+function lazily<Module>(load: () => Promise<Module>, name: keyof Module) {
+  return async (...args: unknown[]) => {
+    await ((await load())[name] as (...args: unknown[]) => Promise<void>)(...args);
+  };
+}
+
+function port(text: string): number {
+  if (!/^\d+$/.test(text) || Number(text) > 65_535) throw new InvalidArgumentError("A port is 0 to 65535.");
+  return Number(text);
+}
+
+export function buildProgram(): Command {
+  const program = new Command("counterfoil")
+    .description("An append-only ledger of signed receipts, with proofs that anyone can check.")
+    .version(VERSION, "--version")
+    // Otherwise a key that starts with "-" could be taken for an option of a parent command.
+    .enablePositionalOptions()
+    .exitOverride()
+    .addHelpText("after", "\nExit codes: 0 verified or done; 1 false, or refused; 2 could not check.");
+  const folder = () => import("./serve.js");
+  const admin = () => import("./admin.js");
+  const signing = () => import("./sign.js");
+
+  command(program, "init", "create a ledger folder", "dir")
+    .option("--origin <origin>", "the log's permanent name: its URL without the scheme")
+    .action(lazily(folder, "init"));
+  command(program, "serve", "run the ledger", "dir")
+    .option("--port <port>", "0 takes any free port (default: 8962)", port)
+    .option("--host <host>", "the address to listen on", "127.0.0.1")
+    .option("--tls-cert <file>", "serve HTTPS with this PEM certificate")
+    .option("--tls-key <file>", "the certificate's private key")
+    .option("--behind-proxy", "allow plain HTTP beyond loopback, since a proxy provides TLS")
+    .action(lazily(folder, "serve"));
+  command(program, "keygen <file>", "write a new private key and print its public key")
+    .option("--passphrase", "encrypt it; the passphrase is asked for, or read from COUNTERFOIL_PASSPHRASE")
+    .action(lazily(signing, "keygen"));
+
+  const keyHelp = "base64url or hex, or a file holding that, a PEM, a JWK or a JWK Set";
+  const key = program.command("key").description("register, revoke and list keys");
+  adminCommand(key, "add", "register a key, or change the agents or window of a registered one")
+    .requiredOption("--key <key>", keyHelp)
+    .requiredOption("--name <name>", "its signer; a new key under a known name inherits that name's agents")
+    .addOption(
+      new Option("--role <role>", "what it may sign")
+        .choices(["gateway", "approver", "admin"])
+        .default("gateway"),
+    )
+    .option("--id <id>", "its key_id (default: its JWK's kid, or else its thumbprint)")
+    .option(
+      "--agent <glob>",
+      "an agent it may sign for, where * matches anything; repeatable (default: the name)",
+      repeated,
+    )
+    .option("--valid-from <time>", "refuse entries dated before this: RFC 3339, or a UTC date")
+    .option("--valid-until <time>", "refuse entries dated at or after this")
+    .action(lazily(admin, "addKey"));
+  adminCommand(key, "revoke", "refuse a key's entries from now on, for good")
+    .requiredOption("--key <key>", keyHelp)
+    .action(lazily(admin, "revokeKey"));
+  command(key, "list", "list every key", "dir", "url", "trust", "token").action(lazily(admin, "listKeys"));
+
+  const reader = program.command("reader").description("grant, end and list read access");
+  adminCommand(reader, "add <name>", "grant read access and print the token, once")
+    .option("--expires <time>", "RFC 3339, or a UTC date")
+    .action(lazily(admin, "addReader"));
+  adminCommand(reader, "revoke <name>", "end read access").action(lazily(admin, "revokeReader"));
+  command(reader, "list", "list the readers", "dir", "url", "trust", "token").action(
+    lazily(admin, "listReaders"),
+  );
+
+  command(program, "sign", "sign a receipt for a tool call and print it")
+    .requiredOption("--key <file>", "the gateway's private key")
+    .requiredOption("--agent <agent>", "the agent that made the call")
+    .requiredOption("--tool <tool>", "the tool it called")
+    .requiredOption("--args <json>", "the arguments, or @FILE; only their hash goes in the receipt")
+    .requiredOption("--result <json>", "the result, likewise")
+    .option("--policy <id>", "the policy that was in force", "none")
+    .option("--after <file>", "continue the chain from this file's last receipt")
+    .action(lazily(signing, "sign"));
+  command(
+    program,
+    "submit <file...>",
+    "log receipts: one, an array or JSON Lines; - is stdin",
+    "dir",
+    "url",
+    "trust",
+  ).action(lazily(() => import("./submit.js"), "submit"));
+  command(
+    program,
+    "prove <hash|index>",
+    "fetch and check an entry's evidence bundle",
+    "dir",
+    "url",
+    "trust",
+    "token",
+  )
+    .option("--out <file>", "where to write it (default: standard output)")
+    .action(lazily(() => import("./prove.js"), "prove"));
+  command(program, "verify <file...>", "check bundles, receipts and chains offline; - is stdin", "trust")
+    .option("--key <key>", `a gateway key to trust; repeatable: ${keyHelp}`, repeated)
+    .addOption(new Option("--dir <dir>", "use this ledger folder's trust file").env("COUNTERFOIL_DIR"))
+    .action(lazily(() => import("./verify.js"), "verify"));
+  return program;
+}

@@ -1,0 +1,115 @@
+import { existsSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
+import { CounterfoilError, messageOf } from "../errors.js";
+import { readText } from "../keyfile/files.js";
+import { initLedger, openLedger } from "../ledger/folder.js";
+import { pathsIn } from "../ledger/paths.js";
+import { shellWord } from "../rules/mend.js";
+import { type CommonOptions, DEFAULT_DIR } from "./inputs.js";
+import { count, report, table, warn } from "./output.js";
+
+export async function init(options: CommonOptions & { origin?: string }): Promise<void> {
+  const { dir = DEFAULT_DIR } = options;
+  const { origin, verifierKey } = await initLedger(dir, options);
+  const { trust, secrets } = pathsIn(dir);
+  report(options, { dir, origin, verifier_key: verifierKey, trust }, [
+    `Created the ledger ${origin} in ${dir}`,
+    ...table(
+      [
+        [trust, "give this to auditors and gateways"],
+        [secrets, "keep this to yourself"],
+      ],
+      "  ",
+    ),
+    `Next: counterfoil serve${dirFlag(options)}`,
+  ]);
+}
+
+interface ServeOptions extends CommonOptions {
+  port?: number;
+  host: string;
+  tlsCert?: string;
+  tlsKey?: string;
+  behindProxy?: boolean;
+}
+
+export async function serve(options: ServeOptions): Promise<void> {
+  // Listening from the start, so that an early signal also ends in an orderly stop. A second one kills.
+  const stopped = new Promise<void>((resolve) => {
+    for (const signal of ["SIGTERM", "SIGINT"]) process.once(signal, resolve);
+  });
+  const { isLoopback, serveLedger } = await import("../server/serve.js");
+  const { dir = DEFAULT_DIR, port, host, behindProxy } = options;
+  const tls = await readTls(options);
+
+  // Only for a first try. A named folder that is absent may be a volume that failed to mount.
+  const isFirstRun = options.dir === undefined && !existsSync(dir) && isLoopback(host);
+  if (isFirstRun) await initLedger(dir);
+
+  const ledger = await openLedger(dir);
+  try {
+    const onError = (error: unknown) => {
+      warn(
+        ...(error instanceof CounterfoilError || !(error instanceof Error)
+          ? [`error: ${messageOf(error)}`]
+          : String(error.stack).split("\n")),
+      );
+    };
+    const server = await serveLedger(ledger, { port, host, tls, behindProxy, onError });
+    try {
+      const { url } = server;
+      const paths = pathsIn(dir);
+      await writeFile(paths.url, `${url.replace(/\/\/(0\.0\.0\.0|\[::\]):/, "//localhost:")}\n`);
+      const { origin, size } = ledger.reads.head;
+      report(options, { url, origin, tree_size: size, trust: paths.trust }, [
+        ...(isFirstRun ? [`Created a new ledger in ${dir}`] : []),
+        `Listening on ${url}`,
+        ...table(
+          [
+            ["log", `${origin}, ${count(size, "entry", "entries")}`],
+            ["trust file", paths.trust],
+          ],
+          "  ",
+        ),
+        ...(ledger.reads.gatewayKeys().length === 0
+          ? [
+              "Next, register a gateway's key:",
+              "  counterfoil keygen gateway.key",
+              `  counterfoil key add --key gateway.key --name my-agent${dirFlag(options)}`,
+            ]
+          : ["Next, send receipts:", `  counterfoil submit FILE${dirFlag(options)}`]),
+      ]);
+      await stopped;
+    } finally {
+      await server.close();
+    }
+  } finally {
+    await ledger.close();
+  }
+}
+
+async function readTls({
+  tlsCert,
+  tlsKey,
+}: ServeOptions): Promise<{ cert: string; key: string } | undefined> {
+  if (tlsCert === undefined && tlsKey === undefined) return undefined;
+  if (tlsCert === undefined || tlsKey === undefined)
+    throw new CounterfoilError("usage", "--tls-cert and --tls-key go together");
+  const tls = {
+    cert: await readText(tlsCert, "the certificate"),
+    key: await readText(tlsKey, "the certificate's key"),
+  };
+  try {
+    (await import("node:tls")).createSecureContext(tls);
+  } catch (cause) {
+    throw new CounterfoilError(
+      "usage",
+      `${tlsCert} and ${tlsKey} are not a PEM certificate and its key: ${messageOf(cause)}`,
+    );
+  }
+  return tls;
+}
+
+function dirFlag({ dir }: CommonOptions): string {
+  return dir === undefined ? "" : ` --dir ${shellWord(dir)}`;
+}

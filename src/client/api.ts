@@ -1,0 +1,49 @@
+import * as v from "valibot";
+import { Count, Hash } from "../receipt/shape.js";
+
+// The HTTP API's limits and bodies. The server is typed by them and documents them; the client checks replies by them.
+
+export const DEFAULT_PORT = 8962;
+export const MAX_REQUEST_BYTES = 16 << 20;
+export const MAX_REQUEST_ENTRIES = 10_000;
+
+const described = <S extends v.GenericSchema>(schema: S, text: string) => v.pipe(schema, v.description(text));
+
+const Proof = described(v.pipe(v.array(v.string()), v.readonly()), "Base64 hashes, the lowest first.");
+const Checkpoint = described(v.string(), "A signed note (c2sp.org/tlog-checkpoint).");
+const Findings = v.array(v.object({ index: Count, code: v.string(), message: v.string() }));
+
+export const ErrorReply = v.object({ error: v.object({ code: v.string(), message: v.string() }) });
+
+const logged = { index: Count, receipt_hash: Hash, duplicate: v.boolean(), findings: Findings, proof: Proof };
+const head = { tree_size: Count, checkpoint: Checkpoint };
+
+export const AppendReply = v.object({ ...logged, ...head });
+export const BatchReply = v.object({ ...head, results: v.array(v.union([v.object(logged), ErrorReply])) });
+
+export const TreeHeadReply = v.object({
+  ...head,
+  root_hash: described(v.string(), "Base64."),
+  timestamp: described(
+    Count,
+    "When the log signed, in Unix seconds, as on the checkpoint's second signature line.",
+  ),
+});
+export const InclusionReply = v.object({
+  index: Count,
+  tree_size: Count,
+  proof: Proof,
+  checkpoint: v.optional(Checkpoint),
+});
+export const ConsistencyReply = v.object({ first: Count, second: Count, proof: Proof });
+export const ControlHeadReply = v.object({ origin: v.string(), sequence: Count, receipt_hash: Hash });
+
+export const EntryReply = v.object({
+  index: Count,
+  receipt_hash: Hash,
+  logged_at: described(v.string(), "RFC 3339. The operator's claim: no signature covers it."),
+  receipt: v.unknown(),
+  findings: Findings,
+});
+
+export type Finding = v.InferOutput<typeof Findings>[number];

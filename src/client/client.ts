@@ -1,0 +1,136 @@
+import { readBundle, type VerifiedBundle } from "../audit/bundle.js";
+import { type Checkpoint, requireQuorum } from "../checkpoint/checkpoint.js";
+import { parseTrust, type Trust } from "../checkpoint/trust.js";
+import { textOf } from "../crypto/bytes.js";
+import type { Signer } from "../crypto/index.js";
+import { CounterfoilError, present } from "../errors.js";
+import { leafHash } from "../merkle/hash.js";
+import { checkInclusion } from "../merkle/verify.js";
+import type { Change } from "../receipt/control.js";
+import { type Entry, readEntry } from "../receipt/entry.js";
+import { parseJson, toJson } from "../receipt/json.js";
+import { signControl } from "../receipt/sign.js";
+import type { KeyStanding } from "../rules/keys.js";
+import type { Reader } from "../rules/readers.js";
+import { ControlHeadReply, InclusionReply, TreeHeadReply } from "./api.js";
+import { Appender, type Logged } from "./appender.js";
+import { History } from "./history.js";
+import { Transport, type TransportOptions } from "./transport.js";
+
+/** How often a control entry is signed anew because another admin's came first. */
+const CONTROL_ATTEMPTS = 50;
+
+export interface ClientOptions extends TransportOptions {
+  /** The text of a trust file, or what `parseTrust` made of it. */
+  trust: string | Trust;
+  /** The note of a checkpoint from an earlier run, which the ledger must still be consistent with. */
+  checkpoint?: string | undefined;
+}
+
+/** Talks to a ledger without believing it: what a method returns has been verified against the trust file. */
+export class LedgerClient {
+  readonly #trust: Trust;
+  readonly #transport: Transport;
+  readonly #history: History;
+  readonly #appender: Appender;
+  #changes: Promise<unknown> = Promise.resolve();
+
+  constructor(options: ClientOptions) {
+    this.#trust = typeof options.trust === "string" ? parseTrust(options.trust) : options.trust;
+    this.#transport = new Transport(options);
+    this.#history = new History(this.#transport, this.#trust, options.checkpoint);
+    this.#appender = new Appender(this.#transport, this.#history);
+  }
+
+  /** The newest checkpoint verified so far. Keep its `note` to hold the ledger to it after a restart. */
+  get checkpoint(): Checkpoint | undefined {
+    return this.#history.newest;
+  }
+
+  /**
+   * Logs a receipt, given as an object or as the bytes of its JSON. Concurrent calls are batched, and logged in
+   * the order they were made. After an "unchecked" error the receipt may or may not be logged; send it again.
+   */
+  async append(receipt: object): Promise<Logged> {
+    return this.#appender.append(entryOf(receipt));
+  }
+
+  async treeHead(): Promise<Checkpoint> {
+    return this.#history.accept(
+      (await this.#transport.json(TreeHeadReply, { path: "v1/tree-head" })).checkpoint,
+    );
+  }
+
+  /** Proves that a receipt you hold is in the log, without sending it. It needs no token. */
+  async inclusion(receipt: object): Promise<Pick<Logged, "index" | "proof" | "checkpoint">> {
+    const { hash, leaf } = entryOf(receipt);
+    const { index, proof, ...reply } = await this.#transport.json(InclusionReply, {
+      path: `v1/proofs/inclusion?hash=${hash}`,
+    });
+    if (reply.checkpoint === undefined)
+      throw new CounterfoilError("bad_reply", "the ledger's proof has no checkpoint");
+    const checkpoint = await this.#history.accept(reply.checkpoint);
+    checkInclusion(leafHash(leaf), index, proof, checkpoint);
+    return { index, proof, checkpoint };
+  }
+
+  /** Fetches and verifies the evidence bundle of an entry, by index or `receipt_hash`. `text` is the file to keep. */
+  async prove(entry: number | string): Promise<VerifiedBundle & { text: string }> {
+    const query = typeof entry === "number" ? `index=${entry}` : `hash=${encodeURIComponent(entry)}`;
+    const { bytes, verified } = await this.#bundle(`v1/evidence?${query}`);
+    const [proved, ...others] = verified.receipts;
+    if (others.length > 0 || (proved?.index !== entry && proved?.receiptHash !== entry)) {
+      throw new CounterfoilError("bad_proof", "the ledger answered with evidence of another entry");
+    }
+    requireQuorum(verified.checkpoint);
+    return { ...verified, text: textOf(bytes) };
+  }
+
+  /** The keys and readers that the control entries establish. A ledger could withhold the newest of those. */
+  async registry(): Promise<{ keys: KeyStanding[]; readers: Reader[] }> {
+    const { verified, registry } = await this.#bundle("v1/control");
+    const { size } = verified.checkpoint;
+    const chain = registry.controlChain(size);
+    if (present(chain.at(-1)).sequence !== chain.length - 1) {
+      throw new CounterfoilError("wrong_link", "the ledger left entries out of its control chain");
+    }
+    return { keys: registry.keys.listAt(size), readers: registry.readers.list() };
+  }
+
+  /** Signs a change of keys or readers as the next control entry, and logs it. */
+  administer(change: Change, admin: Signer): Promise<Logged> {
+    // Control entries form one chain, so this client's own changes take turns.
+    const done = this.#changes.then(() => this.#administer(change, admin));
+    this.#changes = done.catch(() => undefined);
+    return done;
+  }
+
+  async #administer(change: Change, admin: Signer): Promise<Logged> {
+    // The origin comes from a verified head, so a server cannot have us sign for another log.
+    const { origin } = this.checkpoint ?? (await this.treeHead());
+    for (let attempt = 1; ; attempt++) {
+      const head = await this.#transport.json(ControlHeadReply, { path: "v1/control/head" });
+      try {
+        return await this.#appender.append(await signControl(change, origin, head, admin));
+      } catch (error) {
+        if (
+          !(error instanceof CounterfoilError && error.code === "wrong_link") ||
+          attempt === CONTROL_ATTEMPTS
+        )
+          throw error;
+      }
+    }
+  }
+
+  async #bundle(path: string) {
+    const bytes = await this.#transport.bytes({ path, asReader: true });
+    const reader = readBundle(bytes, this.#trust);
+    const verified = reader.finish();
+    await this.#history.accept(verified.checkpoint.note);
+    return { bytes, verified, registry: reader.registry };
+  }
+}
+
+function entryOf(receipt: object): Entry {
+  return readEntry(receipt instanceof Uint8Array ? parseJson(receipt) : toJson(receipt));
+}

@@ -1,0 +1,68 @@
+import { type Checkpoint, openCheckpoint } from "../checkpoint/checkpoint.js";
+import type { Trust } from "../checkpoint/trust.js";
+import { CounterfoilError, within } from "../errors.js";
+import { checkConsistency } from "../merkle/verify.js";
+import { ConsistencyReply } from "./api.js";
+import type { Transport } from "./transport.js";
+
+/** Holds a ledger to one history: every checkpoint it shows must be consistent with all it showed before. */
+export class History {
+  readonly #transport: Transport;
+  readonly #trust: Trust;
+  #newest: Checkpoint | undefined;
+
+  constructor(transport: Transport, trust: Trust, remembered: string | undefined) {
+    this.#transport = transport;
+    this.#trust = trust;
+    this.#newest = remembered === undefined ? undefined : openCheckpoint(remembered, trust);
+  }
+
+  get newest(): Checkpoint | undefined {
+    return this.#newest;
+  }
+
+  /** Replies overtake each other, so an older checkpoint is fine if the newest extends it. */
+  async accept(note: string): Promise<Checkpoint> {
+    const checkpoint = note === this.#newest?.note ? this.#newest : openCheckpoint(note, this.#trust);
+    // If another call moved the newest meanwhile, the two have not been compared yet.
+    for (let known; known !== this.#newest;) {
+      known = this.#newest;
+      if (!known) break;
+      if (checkpoint.size <= known.size) {
+        await this.#checkExtends(checkpoint, known);
+        return checkpoint;
+      }
+      await this.#checkExtends(known, checkpoint);
+    }
+    return (this.#newest = checkpoint);
+  }
+
+  async #checkExtends(older: Checkpoint, newer: Checkpoint): Promise<void> {
+    if (older.origin !== newer.origin) {
+      throw new CounterfoilError(
+        "inconsistent_log",
+        `this address has answered as both ${older.origin} and ${newer.origin}`,
+      );
+    }
+    const proof = older.size === newer.size ? [] : await this.#fetchProof(older.size, newer.size);
+    within(
+      "the ledger has shown two histories",
+      () => checkConsistency(older, newer, proof),
+      "inconsistent_log",
+    );
+  }
+
+  async #fetchProof(first: number, second: number): Promise<readonly string[]> {
+    try {
+      return (
+        await this.#transport.json(ConsistencyReply, {
+          path: `v1/proofs/consistency?first=${first}&second=${second}`,
+        })
+      ).proof;
+    } catch (cause) {
+      if (!(cause instanceof CounterfoilError && cause.code === "beyond_tree")) throw cause;
+      const message = `the ledger was rolled back: it signed a tree of ${second} entries, and now says that ${cause.message}`;
+      throw new CounterfoilError("inconsistent_log", message, { cause });
+    }
+  }
+}

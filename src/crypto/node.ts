@@ -1,0 +1,55 @@
+import { hash } from "node:crypto";
+import { createRequire } from "node:module";
+import type { Binding } from "./binding.js";
+
+interface Sodium {
+  crypto_sign_seed_keypair(publicKey: Uint8Array, secretKey: Uint8Array, seed: Uint8Array): void;
+  crypto_sign_detached(signature: Uint8Array, message: Uint8Array, secretKey: Uint8Array): void;
+  crypto_sign_verify_detached(signature: Uint8Array, message: Uint8Array, publicKey: Uint8Array): boolean;
+}
+
+const sodium = createRequire(import.meta.url)("sodium-native") as Sodium;
+
+/** Joining short parts here spares an allocation that costs more than the hash. */
+const scratch = new Uint8Array(4096);
+
+export const binding: Binding = {
+  sha256(...parts) {
+    let length = 0;
+    for (const part of parts) length += part.length;
+    const joined = length <= scratch.length ? scratch.subarray(0, length) : new Uint8Array(length);
+    let offset = 0;
+    for (const part of parts) {
+      joined.set(part, offset);
+      offset += part.length;
+    }
+    // A digest returned as a Buffer takes three times as long as one returned as text.
+    const text = hash("sha256", joined, "binary");
+    const digest = new Uint8Array(32);
+    for (let i = 0; i < 32; i++) digest[i] = text.charCodeAt(i);
+    return digest;
+  },
+
+  verify(signature, message, publicKey) {
+    // sodium-native ignores whatever follows the 64th byte of a signature.
+    if (signature.length !== 64 || publicKey.length !== 32) return false;
+    // It also cannot read shared memory, and would give no verdict.
+    const own = (bytes: Uint8Array) =>
+      bytes.buffer instanceof SharedArrayBuffer ? Uint8Array.from(bytes) : bytes;
+    return sodium.crypto_sign_verify_detached(own(signature), own(message), own(publicKey));
+  },
+
+  keyPair(seed) {
+    const publicKey = new Uint8Array(32);
+    const secretKey = new Uint8Array(64);
+    sodium.crypto_sign_seed_keypair(publicKey, secretKey, seed);
+    return {
+      publicKey,
+      sign(message) {
+        const signature = new Uint8Array(64);
+        sodium.crypto_sign_detached(signature, message, secretKey);
+        return signature;
+      },
+    };
+  },
+};

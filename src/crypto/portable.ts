@@ -1,0 +1,39 @@
+import * as ed from "@noble/ed25519";
+import { sha256, sha512 } from "@noble/hashes/sha2.js";
+import { bytesToHex, concatBytes } from "@noble/hashes/utils.js";
+import type { Binding } from "./binding.js";
+
+ed.hashes.sha512 = sha512;
+
+function littleEndian(bytes: Uint8Array): bigint {
+  return BigInt(`0x${bytesToHex(Uint8Array.from(bytes).reverse())}`);
+}
+
+/**
+ * The two things libsodium refuses and noble's strict mode accepts: an R of small order, and an
+ * equation that holds only times the cofactor (RFC 8032 §5.1.7 permits either check).
+ * It runs after noble's own verification, so it can only refuse more.
+ */
+function passesLibsodium(signature: Uint8Array, message: Uint8Array, publicKey: Uint8Array): boolean {
+  const encodedR = signature.subarray(0, 32);
+  const R = ed.Point.fromBytes(encodedR);
+  const S = littleEndian(signature.subarray(32));
+  const k = littleEndian(sha512(concatBytes(encodedR, publicKey, message))) % ed.Point.CURVE().n;
+  const kA = ed.Point.fromBytes(publicKey).multiplyUnsafe(k);
+  return !R.isSmallOrder() && ed.Point.BASE.multiplyUnsafe(S).equals(R.add(kA));
+}
+
+export const binding: Binding = {
+  sha256: (...parts) => sha256(concatBytes(...parts)),
+
+  verify: (signature, message, publicKey) =>
+    signature.length === 64 &&
+    publicKey.length === 32 &&
+    ed.verify(signature, message, publicKey, { zip215: false }) &&
+    passesLibsodium(signature, message, publicKey),
+
+  keyPair(seed) {
+    const secretKey = Uint8Array.from(seed);
+    return { publicKey: ed.getPublicKey(secretKey), sign: (message) => ed.sign(message, secretKey) };
+  },
+};

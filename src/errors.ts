@@ -1,0 +1,124 @@
+// Every failure that is not a bug, and what it says about the evidence:
+// "false" is a verdict, "unchecked" means that none could be reached.
+
+/** Why one entry is not admitted. Its neighbours are unaffected. */
+const REFUSALS = {
+  // The input could not be read as anything we know.
+  invalid_utf8: "unchecked",
+  invalid_json: "unchecked",
+  unsupported_format: "unchecked",
+  unsupported_version: "unchecked",
+  // It was read, and is not a well-formed entry, proof or checkpoint.
+  malformed: "false",
+  duplicate_name: "false",
+  lone_surrogate: "false",
+  unsafe_number: "false",
+  too_deep: "false",
+  entry_too_large: "false",
+  respelled_signature: "false",
+  rewrapped_signature: "false",
+  // It is not authentic.
+  bad_signature: "false",
+  prehashed_signature: "false",
+  unknown_key: "false",
+  revoked_key: "false",
+  wrong_role: "false",
+  wrong_agent: "false",
+  wrong_approver: "false",
+  outside_window: "false",
+  // A control entry does not fit the log.
+  wrong_origin: "false",
+  wrong_link: "false",
+  control_conflict: "false",
+} as const;
+
+const KINDS = {
+  ...REFUSALS,
+  // The log or a chain is not what it claims to be.
+  bad_proof: "false",
+  bad_checkpoint: "false",
+  inconsistent_log: "false",
+  chain_gap: "false",
+  chain_fork: "false",
+  chain_sequence: "false",
+  // The caller has to supply or change something.
+  usage: "unchecked",
+  no_trusted_key: "unchecked",
+  quorum_not_met: "unchecked",
+  unauthorized: "unchecked",
+  not_found: "unchecked",
+  beyond_tree: "unchecked",
+  request_too_large: "unchecked",
+  // The ledger cannot answer.
+  unreachable: "unchecked",
+  bad_reply: "unchecked",
+  overloaded: "unchecked",
+  halted: "unchecked",
+  damaged: "unchecked",
+  bad_folder: "unchecked",
+  internal: "unchecked",
+} as const;
+
+export type ErrorCode = keyof typeof KINDS;
+
+export function isErrorCode(code: string): code is ErrorCode {
+  return Object.hasOwn(KINDS, code);
+}
+
+export function isRefusal(error: unknown): boolean {
+  return error instanceof CounterfoilError && Object.hasOwn(REFUSALS, error.code);
+}
+
+/** An error as plain data, for JSON and for messages between threads. */
+export interface Failure {
+  code: ErrorCode;
+  message: string;
+}
+
+export class CounterfoilError extends Error {
+  override readonly name = "CounterfoilError";
+  readonly code: ErrorCode;
+  /** "false": the evidence is false or the entry was refused. "unchecked": no verdict was reached. */
+  readonly kind: "false" | "unchecked";
+
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+    this.kind = kindOf(code);
+  }
+}
+
+export function kindOf(code: ErrorCode): CounterfoilError["kind"] {
+  return KINDS[code];
+}
+
+/** The plain form of a coded error. Anything else is a bug, and is thrown on. */
+export function failureOf(error: unknown): Failure {
+  if (error instanceof CounterfoilError) return { code: error.code, message: error.message };
+  throw error;
+}
+
+/** Runs `step`, and starts the message of a coded error with `place`; `code` replaces the error's own. */
+export function within<T>(place: string, step: () => T, code?: ErrorCode): T {
+  try {
+    return step();
+  } catch (error) {
+    const failure = failureOf(error);
+    throw new CounterfoilError(code ?? failure.code, `${place}: ${failure.message}`, { cause: error });
+  }
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** Someone else's text for a message: delimited, and short whatever was sent. */
+export function quote(text: string): string {
+  return JSON.stringify(text.length > 120 ? `${text.slice(0, 120)}…` : text);
+}
+
+/** For a value that an invariant guarantees. */
+export function present<T>(value: T | undefined): T {
+  if (value === undefined) throw new Error("a value that must exist is missing");
+  return value;
+}

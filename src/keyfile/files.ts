@@ -1,0 +1,32 @@
+import { open, readFile } from "node:fs/promises";
+import { dirname } from "node:path";
+import { textOf } from "../crypto/bytes.js";
+import { CounterfoilError, messageOf, within } from "../errors.js";
+
+/** Creates a file that must not exist yet, for its owner alone unless `mode` says otherwise, and syncs it. */
+export async function createFile(path: string, content: string, mode = 0o600): Promise<void> {
+  const file = await open(path, "wx", mode);
+  try {
+    await file.writeFile(content);
+    await file.sync();
+  } finally {
+    await file.close();
+  }
+  await syncFolder(dirname(path));
+}
+
+/** A new file survives a power cut only once its folder is synced too. */
+export async function syncFolder(path: string): Promise<void> {
+  // Windows cannot sync a folder.
+  if (process.platform === "win32") return;
+  const folder = await open(path);
+  await folder.sync().finally(() => folder.close());
+}
+
+/** `what` names the file's purpose in errors. */
+export async function readText(path: string, what: string): Promise<string> {
+  const bytes = await readFile(path).catch((cause: unknown) => {
+    throw new CounterfoilError("usage", `cannot read ${what}: ${messageOf(cause)}`, { cause });
+  });
+  return within(path, () => textOf(bytes));
+}

@@ -1,0 +1,124 @@
+import { createRequire } from "node:module";
+import { Worker } from "node:worker_threads";
+import { CounterfoilError, messageOf, present } from "../errors.js";
+import type { KeyTable } from "../rules/keys.js";
+import type { Checked, Refused } from "./check.js";
+import { packJob, type Results, unpackResults } from "./check-messages.js";
+
+/** A job is a few milliseconds of work, which bounds how long a newcomer waits for a thread. */
+const JOB_ENTRIES = 50;
+const JOB_BYTES = 128 << 10;
+/** One running and one at hand, so a thread never waits for the main one. */
+const JOBS_PER_THREAD = 2;
+
+interface Slice {
+  items: readonly Uint8Array[];
+  resolve: (results: (Checked | Refused)[]) => void;
+  reject: (error: unknown) => void;
+}
+
+interface Thread {
+  worker: Worker;
+  /** Sent and unanswered, oldest first. */
+  jobs: Slice[][];
+  keysSent: number;
+}
+
+/** Cuts a request into slices that each fit a job. */
+export function slicesOf(items: readonly Uint8Array[]): Uint8Array[][] {
+  const slices: Uint8Array[][] = [];
+  let bytes = 0;
+  for (const item of items) {
+    const last = slices.at(-1);
+    if (last && last.length < JOB_ENTRIES && bytes < JOB_BYTES) {
+      last.push(item);
+      bytes += item.length;
+    } else {
+      slices.push([item]);
+      bytes = item.length;
+    }
+  }
+  return slices;
+}
+
+/** Parses, hashes and verifies entries on worker threads, first come first served. */
+export class CheckPool {
+  /** How many slices keep every thread busy. A caller that submits no more at once never delays others by more. */
+  readonly capacity: number;
+  readonly #keys: KeyTable;
+  /** A thread that died leaves a hole, which the next job fills. */
+  readonly #threads: (Thread | undefined)[];
+  readonly #waiting: Slice[] = [];
+
+  constructor(keys: KeyTable, threads: number) {
+    this.capacity = threads * JOBS_PER_THREAD;
+    this.#keys = keys;
+    this.#threads = Array.from({ length: threads }, (_, slot) => this.#start(slot));
+  }
+
+  check(items: readonly Uint8Array[]): Promise<(Checked | Refused)[]> {
+    return new Promise((resolve, reject) => {
+      this.#waiting.push({ items, resolve, reject });
+      this.#dispatch();
+    });
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.#threads.map(async (thread) => thread?.worker.terminate()));
+  }
+
+  #dispatch(): void {
+    while (this.#waiting.length > 0) {
+      const loads = this.#threads.map((thread) => thread?.jobs.length ?? 0);
+      const least = Math.min(...loads);
+      if (least >= JOBS_PER_THREAD) return;
+      const slot = loads.indexOf(least);
+      const thread = (this.#threads[slot] ??= this.#start(slot));
+
+      const slices = this.#takeJob();
+      const job = packJob(
+        slices.flatMap((slice) => slice.items),
+        this.#keys.ids.slice(thread.keysSent),
+      );
+      thread.keysSent = this.#keys.ids.length;
+      thread.jobs.push(slices);
+      thread.worker.postMessage(job, [job.bytes.buffer]);
+    }
+  }
+
+  /** Small slices that queued up travel together: a message costs about as much as parsing an entry. */
+  #takeJob(): Slice[] {
+    let entries = 0;
+    let bytes = 0;
+    const overflow = this.#waiting.findIndex(({ items }, i) => {
+      entries += items.length;
+      for (const item of items) bytes += item.length;
+      return i > 0 && (entries > JOB_ENTRIES || bytes > JOB_BYTES);
+    });
+    return this.#waiting.splice(0, overflow < 0 ? Infinity : overflow);
+  }
+
+  #start(slot: number): Thread {
+    // The host program's flags, such as --input-type, are not meant for this file.
+    const worker = new Worker(createRequire(import.meta.url).resolve("#check-worker"), { execArgv: [] });
+    const thread: Thread = { worker, jobs: [], keysSent: 0 };
+    let cause: unknown = "it was stopped";
+
+    worker.on("message", (message: Results) => {
+      const slices = present(thread.jobs.shift());
+      this.#dispatch();
+      const results = unpackResults(message);
+      for (const slice of slices) slice.resolve(results.splice(0, slice.items.length));
+    });
+    worker.on("error", (error) => (cause = error));
+    worker.on("exit", () => {
+      this.#threads[slot] = undefined;
+      const error = new CounterfoilError("internal", `a checking thread died: ${messageOf(cause)}`, {
+        cause,
+      });
+      for (const slice of thread.jobs.flat()) slice.reject(error);
+      this.#dispatch();
+    });
+    return thread;
+  }
+}

@@ -1,0 +1,14 @@
+import { parentPort } from "node:worker_threads";
+import { present } from "../errors.js";
+import { check } from "./check.js";
+import { type Job, packResults, unpackJob } from "./check-messages.js";
+
+const port = present(parentPort ?? undefined);
+const keysById = new Map<string, string[]>();
+const keys = { withId: (id: string) => keysById.get(id) ?? [] };
+
+port.on("message", (job: Job) => {
+  for (const { id, publicKey } of job.newKeys) keysById.set(id, [...keys.withId(id), publicKey]);
+  const results = packResults(unpackJob(job).map((bytes) => check(bytes, keys)));
+  port.postMessage(results, [results.bytes.buffer]);
+});

@@ -1,0 +1,89 @@
+import { concat, readUint64, uint64, utf8 } from "../crypto/bytes.js";
+import { CounterfoilError } from "../errors.js";
+import { joinEntries, splitEntries } from "../merkle/tile.js";
+import type { Write } from "../store/store.js";
+
+// Where things lie in the store; docs/formats.md has the same map. A key is one letter and big-endian numbers.
+// Capitals are primary data. Lower case is derived, and can be dropped and rebuilt from the entries.
+
+/** Changing primary data needs a migration. */
+export const PRIMARY_VERSION = 1;
+/** Changing derived data needs only a new number here. */
+export const DERIVED_VERSION = 1;
+
+export const PRIMARY_VERSION_KEY = utf8("V");
+export const CHECKPOINT_KEY = utf8("C");
+const RUN = utf8("E");
+
+export const DERIVED = { from: utf8("a"), to: utf8("{") };
+export const DERIVED_VERSION_KEY = utf8("v");
+export const CONTROL_COUNT_KEY = utf8("n");
+const CONTROL = utf8("c");
+const TILE = utf8("t");
+const HASH = utf8("h");
+
+/** A run is named by its last index, so the first run at or after an index is the one that holds it. */
+export function runKey(lastIndex: number): Uint8Array {
+  return concat([RUN, uint64(lastIndex)]);
+}
+
+/** Holds the index of the control entry with this sequence number. */
+export function controlKey(sequence: number): Uint8Array {
+  return concat([CONTROL, uint64(sequence)]);
+}
+
+export function tileKey(level: number, index: number): Uint8Array {
+  return concat([TILE, Uint8Array.of(level), uint64(index)]);
+}
+
+/** Half a receipt hash. It holds every index whose hash begins so, and readers compare the whole. */
+export function hashKey(receiptHash: string): Uint8Array {
+  const key = Buffer.allocUnsafe(17);
+  key.set(HASH);
+  key.write(receiptHash.slice("sha256:".length), 1, 16, "hex");
+  return key;
+}
+
+export function decodeIndexes(value: Uint8Array | undefined): number[] {
+  const indexes = [];
+  for (let at = 0; value && at < value.length; at += 8) indexes.push(readUint64(value, at));
+  return indexes;
+}
+
+/** Entries of one commit, stored as one value: fewer keys to compact, and neighbours compress each other. */
+export interface Run {
+  first: number;
+  /** Unix milliseconds. */
+  loggedAt: number;
+  leaves: Uint8Array[];
+}
+
+/** No run crosses a multiple of this, so none crosses a tile. */
+export const RUN_LENGTH = 16;
+/** Reading one entry reads its run, so a run ends once it is this large. */
+const RUN_BYTES = 32 << 10;
+
+export function encodeRuns({ first, loggedAt, leaves }: Run): Write[] {
+  const writes = [];
+  let start = 0;
+  let bytes = 0;
+  for (const [i, leaf] of leaves.entries()) {
+    bytes += leaf.length;
+    if (i + 1 < leaves.length && (first + i + 1) % RUN_LENGTH !== 0 && bytes < RUN_BYTES) continue;
+    writes.push({
+      key: runKey(first + i),
+      value: concat([uint64(loggedAt), joinEntries(leaves.slice(start, i + 1))]),
+    });
+    start = i + 1;
+    bytes = 0;
+  }
+  return writes;
+}
+
+export function decodeRun(key: Uint8Array, value: Uint8Array): Run {
+  const last = readUint64(key, 1);
+  const leaves = splitEntries(value.subarray(8));
+  if (!leaves?.length)
+    throw new CounterfoilError("damaged", `the stored entries that end at ${last} are unreadable`);
+  return { first: last + 1 - leaves.length, loggedAt: readUint64(value), leaves };
+}

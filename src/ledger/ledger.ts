@@ -1,0 +1,161 @@
+import { availableParallelism } from "node:os";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import pLimit from "p-limit";
+import type { SignedHead } from "../checkpoint/checkpoint.js";
+import { CounterfoilError, within } from "../errors.js";
+import type { Proof } from "../merkle/verify.js";
+import { checkSignature, Registry } from "../rules/registry.js";
+import type { Refused } from "./check.js";
+import { CheckPool, slicesOf } from "./check-pool.js";
+import { parseStored } from "./entries.js";
+import { closeParts, Log, type LogParts } from "./log.js";
+import { LedgerReads } from "./reads.js";
+import { type Placed, Sequencer } from "./sequencer.js";
+
+/** About as many as one sequencing thread can serve. */
+const MAX_THREADS = 8;
+/** Work taken on and not yet answered. Each is a few of the largest requests. */
+const MAX_PENDING = { entries: 50_000, bytes: 64 << 20 };
+/** Proofs built before other requests get a turn. */
+const PROOFS_PER_TURN = 256;
+
+export interface LedgerOptions {
+  /** Threads that check signatures. The default is one for each core, up to eight. */
+  threads?: number;
+}
+
+export interface Logged extends Placed {
+  proof: Proof;
+}
+
+export interface Appended {
+  /** The checkpoint that every proof in `results` leads to. */
+  head: SignedHead;
+  results: (Logged | Refused)[];
+}
+
+export class Ledger {
+  readonly reads: LedgerReads;
+  readonly #parts: LogParts;
+  readonly #log: Log;
+  readonly #pool: CheckPool;
+  readonly #sequencer: Sequencer;
+  readonly #appends = new Set<Promise<unknown>>();
+  readonly #pending = { entries: 0, bytes: 0 };
+  #closing: Promise<void> | undefined;
+
+  private constructor(parts: LogParts, log: Log, registry: Registry, threads: number) {
+    this.reads = new LedgerReads(log, registry, parts.now);
+    this.#parts = parts;
+    this.#log = log;
+    this.#pool = new CheckPool(registry.keys, threads);
+    this.#sequencer = new Sequencer(log, registry);
+  }
+
+  /** Takes over the parts: they are closed with the ledger, or at once if it cannot open. */
+  static async open(parts: LogParts, options: LedgerOptions = {}): Promise<Ledger> {
+    try {
+      const { threads = Math.min(availableParallelism(), MAX_THREADS) } = options;
+      if (!Number.isInteger(threads) || threads < 1)
+        throw new CounterfoilError("usage", "threads must be 1 or more");
+      const log = await Log.open(parts);
+      return new Ledger(parts, log, await replayControl(log), threads);
+    } catch (error) {
+      await closeParts(parts);
+      throw error;
+    }
+  }
+
+  /** Why appends fail, if they do. Reads go on. */
+  get halt(): CounterfoilError | undefined {
+    return this.#closing ? new CounterfoilError("halted", "the ledger is closed") : this.#sequencer.halt;
+  }
+
+  /**
+   * Logs JSON texts in the order given, and answers each with a proof or its refusal.
+   * If it throws, some of them may have been logged; sending them again is always safe.
+   */
+  async append(items: readonly Uint8Array[]): Promise<Appended> {
+    if (this.halt) throw this.halt;
+    const pending = this.#pending;
+    if (pending.entries >= MAX_PENDING.entries || pending.bytes >= MAX_PENDING.bytes) {
+      throw new CounterfoilError("overloaded", "the ledger's queue is full; try again shortly");
+    }
+    const bytes = items.reduce((sum, item) => sum + item.length, 0);
+    const appending = this.#place(items).then((placed) => this.#prove(placed));
+    this.#appends.add(appending);
+    pending.entries += items.length;
+    pending.bytes += bytes;
+    try {
+      return await appending;
+    } finally {
+      this.#appends.delete(appending);
+      pending.entries -= items.length;
+      pending.bytes -= bytes;
+    }
+  }
+
+  /** Finishes the appends under way, then releases the threads and the store. */
+  close(): Promise<void> {
+    return (this.#closing ??= (async () => {
+      await Promise.allSettled(this.#appends);
+      await this.#pool.close();
+      await closeParts(this.#parts);
+    })());
+  }
+
+  /**
+   * Slices are checked side by side but handed on in order. A request has only a few in the pool at once,
+   * so the slices of other requests come between, and a large one spans many commits.
+   */
+  async #place(items: readonly Uint8Array[]): Promise<(Placed | Refused)[]> {
+    const limit = pLimit({ concurrency: this.#pool.capacity, rejectOnClear: true });
+    let handedOn: Promise<unknown> = Promise.resolve();
+    const placing = slicesOf(items).map(async (slice) => {
+      const turn = Promise.all([limit(() => this.#pool.check(slice)), handedOn]);
+      // Wrapped, so that the next slice waits for this one's place in the queue and not for its commit.
+      const queued = turn.then(([checked]) => ({ placed: this.#sequencer.place(checked) }));
+      handedOn = queued;
+      return (await queued).placed;
+    });
+    try {
+      return (await Promise.all(placing)).flat();
+    } catch (error) {
+      limit.clearQueue();
+      await Promise.allSettled(placing);
+      throw error;
+    }
+  }
+
+  async #prove(placed: (Placed | Refused)[]): Promise<Appended> {
+    const { head, tree } = this.#log;
+    const results: Appended["results"] = [];
+    for (let start = 0; start < placed.length; start += PROOFS_PER_TURN) {
+      if (start > 0) await nextTurn();
+      const part = placed.slice(start, start + PROOFS_PER_TURN);
+      const prover = await tree.prover(
+        head.size,
+        part.flatMap((each) => ("error" in each ? [] : each.index)),
+      );
+      for (const each of part)
+        results.push("error" in each ? each : { ...each, proof: prover.inclusion(each.index) });
+    }
+    return { head, results };
+  }
+}
+
+/** The registry is not stored: it is what the rules make of the control entries, each checked against the tree. */
+async function replayControl(log: Log): Promise<Registry> {
+  const registry = new Registry(log.head.origin);
+  for (const index of await log.controlIndexes()) {
+    const entry = parseStored(await log.entry(index));
+    if (!entry.claims.control)
+      throw new CounterfoilError("damaged", "the list of control entries names a receipt");
+    within(
+      `control entry ${index}`,
+      () => registry.admit(checkSignature(entry, registry.keys), index),
+      "damaged",
+    );
+  }
+  return registry;
+}

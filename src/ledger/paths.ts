@@ -1,0 +1,17 @@
+import { join } from "node:path";
+
+/** The files of a ledger folder. */
+export function pathsIn(dir: string) {
+  const secrets = join(dir, "secrets");
+  return {
+    trust: join(dir, "trust.policy"),
+    /** Where the folder was last served, for commands that are given only the folder. */
+    url: join(dir, "url"),
+    data: join(dir, "data"),
+    secrets,
+    logKey: join(secrets, "log.key"),
+    adminKey: join(secrets, "admin.key"),
+    readerToken: join(secrets, "reader.token"),
+    lastCheckpoint: join(secrets, "last-checkpoint"),
+  };
+}

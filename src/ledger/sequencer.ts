@@ -1,0 +1,123 @@
+import { equalBytes } from "../crypto/bytes.js";
+import { CounterfoilError, failureOf, messageOf } from "../errors.js";
+import { readEntry } from "../receipt/entry.js";
+import { parseJson } from "../receipt/json.js";
+import { checkSignature, type Registry } from "../rules/registry.js";
+import type { Checked, Refused } from "./check.js";
+import type { HashIndex } from "./derived.js";
+import type { Log } from "./log.js";
+
+export interface Placed {
+  index: number;
+  hash: string;
+  duplicate: boolean;
+}
+
+interface Waiting {
+  items: readonly (Checked | Refused)[];
+  resolve: (results: (Placed | Refused)[]) => void;
+  reject: (error: unknown) => void;
+}
+
+/**
+ * The one place where entries get their order. There is no timer: a commit takes whatever arrived during the
+ * last one, so a lone receipt is quick and load batches itself.
+ */
+export class Sequencer {
+  readonly #log: Log;
+  readonly #registry: Registry;
+  #waiting: Waiting[] = [];
+  #running = false;
+  #halt: CounterfoilError | undefined;
+
+  constructor(log: Log, registry: Registry) {
+    this.#log = log;
+    this.#registry = registry;
+  }
+
+  /** Why the ledger takes no more entries until it is reopened, if that is so. */
+  get halt(): CounterfoilError | undefined {
+    return this.#halt;
+  }
+
+  /** Places the items after those of earlier calls. Resolves once the log's head covers them. */
+  place(items: Waiting["items"]): Promise<(Placed | Refused)[]> {
+    return new Promise((resolve, reject) => {
+      this.#waiting.push({ items, resolve, reject });
+      if (!this.#running) void this.#run();
+    });
+  }
+
+  async #run(): Promise<void> {
+    this.#running = true;
+    while (this.#waiting.length > 0) {
+      const group = this.#waiting;
+      this.#waiting = [];
+      try {
+        if (this.#halt) throw this.#halt;
+        const results = await this.#commit(group.flatMap(({ items }) => items));
+        let start = 0;
+        for (const { items, resolve } of group) resolve(results.slice(start, (start += items.length)));
+      } catch (cause) {
+        // The tree and the registry may now be ahead of the store, and nothing may be signed on top of them.
+        this.#halt ??= new CounterfoilError(
+          "halted",
+          `the ledger has stopped writing until it is restarted, after this failure: ${messageOf(cause)}`,
+          { cause },
+        );
+        for (const { reject } of group) reject(this.#halt);
+      }
+    }
+    this.#running = false;
+  }
+
+  async #commit(items: Waiting["items"]): Promise<(Placed | Refused)[]> {
+    const checked = items.filter((item): item is Checked => !("error" in item));
+    const hashes = await this.#log.readHashIndex(checked.map(({ hash }) => hash));
+    const known = await this.#findLogged(checked, hashes);
+    const fresh: Checked[] = [];
+
+    const results = items.map((item): Placed | Refused => {
+      if ("error" in item) return item;
+      const { hash, claims } = item;
+      // Before admission: a resend gets its proof even after its key was revoked.
+      const first = known.get(hash);
+      if (first !== undefined) return { index: first, hash, duplicate: true };
+      const index = this.#log.head.size + fresh.length;
+      try {
+        this.#registry.admit({ hash, claims, signedBy: this.#signerOf(item) }, index);
+      } catch (error) {
+        return { error: failureOf(error) };
+      }
+      known.set(hash, index);
+      fresh.push(item);
+      return { index, hash, duplicate: false };
+    });
+
+    if (fresh.length > 0) await this.#log.append(fresh, hashes);
+    return results;
+  }
+
+  /** The index only suggests a place; the tree says whether the very same bytes are there. */
+  async #findLogged(entries: Checked[], hashes: HashIndex): Promise<Map<string, number>> {
+    const known = new Map<string, number>();
+    for (const { hash, leafHash } of entries) {
+      for (const index of hashes.candidates(hash)) {
+        if (index >= this.#log.head.size)
+          throw new CounterfoilError("damaged", "the hash index points beyond the log");
+        if (equalBytes(await this.#log.tree.leaf(index), leafHash)) known.set(hash, index);
+      }
+    }
+    return known;
+  }
+
+  /** Verifies on this thread only in the rare case that the entry's key id gained a key after its check. */
+  #signerOf({ signature, claims: { key }, leaf }: Checked): string {
+    if (typeof signature === "string") return signature;
+    const { keys } = this.#registry;
+    if ("id" in key && keys.withId(key.id).length > signature.keysTried) {
+      return checkSignature(readEntry(parseJson(leaf)), keys).signedBy;
+    }
+    throw new CounterfoilError(signature.code, signature.message);
+  }
+}

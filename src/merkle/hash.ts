@@ -1,0 +1,20 @@
+import { sha256 } from "../crypto/index.js";
+
+export const HASH_BYTES = 32;
+
+const LEAF_PREFIX = Uint8Array.of(0);
+const NODE_PREFIX = Uint8Array.of(1);
+
+// RFC 6962 §2.1. The prefixes keep a leaf from passing for an inner node.
+
+export function leafHash(entry: Uint8Array): Uint8Array {
+  return sha256(LEAF_PREFIX, entry);
+}
+
+export function nodeHash(left: Uint8Array, right: Uint8Array): Uint8Array {
+  return sha256(NODE_PREFIX, left, right);
+}
+
+export function emptyRoot(): Uint8Array {
+  return sha256();
+}

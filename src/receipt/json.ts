@@ -1,0 +1,142 @@
+import canonicalize from "canonicalize";
+import { hex, textOf, utf8 } from "../crypto/bytes.js";
+import { sha256 } from "../crypto/index.js";
+import { CounterfoilError, type ErrorCode, messageOf, present, quote } from "../errors.js";
+
+export type Json = null | boolean | number | string | Json[] | JsonObject;
+export interface JsonObject {
+  [name: string]: Json;
+}
+
+export const MAX_DEPTH = 64;
+/** One value as written, with room for the spacing and \u escapes of the largest entry. */
+export const MAX_TEXT_BYTES = 1 << 20;
+
+export function isObject(value: Json | undefined): value is JsonObject {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+/** RFC 8785, for a value that came from `parseJson` or `toJson`. */
+export function canonical(value: Json): string {
+  return present(canonicalize(value));
+}
+
+export function hashOf(bytes: Uint8Array): string {
+  return `sha256:${hex.encode(sha256(bytes))}`;
+}
+
+/** `sha256:` and the hex SHA-256 of a value's RFC 8785 form. Of a whole receipt, this is its `receipt_hash`. */
+export function digest(value: unknown): string {
+  return hashOf(utf8(canonical(toJson(value))));
+}
+
+/** Reads JSON that every other parser reads the same way, and refuses the rest by name. */
+export function parseJson(bytes: Uint8Array, maxDepth = MAX_DEPTH): Json {
+  if (bytes.length > MAX_TEXT_BYTES) {
+    throw new CounterfoilError("entry_too_large", "the JSON text of one entry is over 1 MiB");
+  }
+  return parseJsonText(textOf(bytes), maxDepth);
+}
+
+export function parseJsonText(text: string, maxDepth = MAX_DEPTH): Json {
+  let value;
+  try {
+    value = JSON.parse(text) as Json;
+  } catch (error) {
+    throw new CounterfoilError("invalid_json", `invalid JSON: ${messageOf(error)}`);
+  }
+  refuseAmbiguity(text, maxDepth);
+  return value;
+}
+
+/** A copy of a program's value, under the same rules as text. `toJSON` applies; undefined members are left out. */
+export function toJson(value: unknown): Json {
+  let text;
+  try {
+    text = JSON.stringify(value, refuseLossy) as string | undefined;
+  } catch (error) {
+    throw new CounterfoilError("malformed", `the value has no JSON form: ${messageOf(error)}`);
+  }
+  if (text === undefined) throw new CounterfoilError("malformed", "undefined has no JSON form; use null");
+  return parseJsonText(text);
+}
+
+/** JSON.stringify writes NaN as null and a Map as {}, so different values would share a digest. */
+function refuseLossy(name: string, value: unknown): unknown {
+  const type = typeof value;
+  const lossy =
+    type === "object"
+      ? value !== null && !Array.isArray(value) && Object.prototype.toString.call(value) !== "[object Object]"
+      : type === "function" || type === "symbol" || (type === "number" && !Number.isFinite(value));
+  if (lossy) {
+    throw new Error(
+      `${quote(name)} is ${type === "number" ? String(value) : Object.prototype.toString.call(value)}`,
+    );
+  }
+  return value;
+}
+
+const NUMBER = /[-+.\deE]+/y;
+
+/** Looks for what JSON.parse lets through in silence (RFC 8785 §3.1). `text` is valid JSON. */
+function refuseAmbiguity(text: string, maxDepth: number): void {
+  const refuse = (code: ErrorCode, what: string, at: number) =>
+    new CounterfoilError(code, `${what}, at ${positionIn(text, at)}`);
+  /** The names seen in each open object or array. */
+  const open: Set<string>[] = [];
+  let lastString = "";
+  let lastStringAt = 0;
+
+  for (let at = 0; at < text.length; at++) {
+    const char = text.charAt(at);
+    if (char === '"') {
+      lastStringAt = at;
+      at = closingQuote(text, at);
+      lastString = text.slice(lastStringAt + 1, at);
+      if (lastString.includes("\\")) lastString = JSON.parse(`"${lastString}"`) as string;
+      if (!lastString.isWellFormed())
+        throw refuse("lone_surrogate", "a string has a lone surrogate", lastStringAt);
+    } else if (char === ":") {
+      const names = present(open.at(-1));
+      if (names.has(lastString))
+        throw refuse("duplicate_name", `duplicate name ${quote(lastString)}`, lastStringAt);
+      names.add(lastString);
+    } else if (char === "{" || char === "[") {
+      if (open.push(new Set()) > maxDepth)
+        throw refuse("too_deep", `nesting is deeper than ${MAX_DEPTH}`, at);
+    } else if (char === "}" || char === "]") {
+      open.pop();
+    } else if (char === "-" || (char >= "0" && char <= "9")) {
+      NUMBER.lastIndex = at;
+      const literal = present(NUMBER.exec(text)?.[0]);
+      const fault = numberFault(literal);
+      if (fault) throw refuse("unsafe_number", `${quote(literal)} ${fault}; write it as a string`, at);
+      at += literal.length - 1;
+    }
+  }
+}
+
+/**
+ * Neighbouring integers beyond 2^53 - 1 share one canonical form, so one signature would cover them all.
+ * RFC 8785 prints any number below 1e21 in plain digits; what is refused in that form is refused in every form.
+ */
+function numberFault(literal: string): string | undefined {
+  const size = Math.abs(Number(literal));
+  if (size <= Number.MAX_SAFE_INTEGER) return undefined;
+  if (size < 1e21 || !/[.eE]/.test(literal)) return "is an unsafe integer, beyond ±(2^53 - 1)";
+  return size === Infinity ? "overflows a double" : undefined;
+}
+
+function closingQuote(text: string, opening: number): number {
+  for (let at = text.indexOf('"', opening + 1); ; at = text.indexOf('"', at + 1)) {
+    let backslashes = 0;
+    while (text[at - 1 - backslashes] === "\\") backslashes++;
+    if (backslashes % 2 === 0) return at;
+  }
+}
+
+function positionIn(text: string, at: number): string {
+  const lines = text.slice(0, at).split("\n");
+  const column = `column ${present(lines.at(-1)).length + 1}`;
+  return lines.length === 1 ? column : `line ${lines.length}, ${column} of the value`;
+}

@@ -1,0 +1,37 @@
+import * as v from "valibot";
+import { base64url } from "../crypto/bytes.js";
+import { CounterfoilError, type ErrorCode, quote } from "../errors.js";
+import { parseTime } from "./time.js";
+
+export const HASH_PATTERN = /^sha256:[0-9a-f]{64}$/;
+
+export const Count = v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(Number.MAX_SAFE_INTEGER));
+export const Hash = v.pipe(v.string(), v.regex(HASH_PATTERN, "must be sha256: and 64 lowercase hex digits"));
+export const Time = v.pipe(
+  v.string(),
+  v.check((text) => parseTime(text) !== undefined, "must be an RFC 3339 time with its zone"),
+);
+export const PublicKey = v.pipe(
+  v.string(),
+  v.check((text) => base64url.decode(text, 32) !== undefined, "must be 32 bytes of unpadded base64url"),
+);
+
+/** `value` as the schema's type, or an error that names `what` and the first field at fault. */
+export function shaped<S extends v.GenericSchema>(
+  schema: S,
+  value: unknown,
+  what: string,
+  code: ErrorCode = "malformed",
+): v.InferOutput<S> {
+  const result = v.safeParse(schema, value, { abortEarly: true });
+  if (result.success) return result.output;
+  const [issue] = result.issues;
+  const path = v.getDotPath(issue);
+  throw new CounterfoilError(code, `${what}${path === null ? "" : `: ${quote(path)}`} ${faultOf(issue)}`);
+}
+
+function faultOf({ kind, expected, input, message }: v.BaseIssue<unknown>): string {
+  if (kind !== "schema") return message.startsWith("must") ? message : `must be ${expected}`;
+  if (expected === "never") return "is not a known member";
+  return input === undefined ? "is missing" : `must be ${expected}`;
+}

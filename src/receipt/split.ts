@@ -1,0 +1,184 @@
+import { concat } from "../crypto/bytes.js";
+import { CounterfoilError } from "../errors.js";
+import { MAX_TEXT_BYTES } from "./json.js";
+
+/** One value of a file or request, not yet parsed, and the line on which it starts. */
+export interface Item {
+  line: number;
+  bytes: Uint8Array;
+}
+
+const byte = (char: string) => char.charCodeAt(0);
+const NEWLINE = byte("\n");
+const QUOTE = byte('"');
+const BACKSLASH = byte("\\");
+const COMMA = byte(",");
+const COLON = byte(":");
+const OPEN_OBJECT = byte("{");
+const CLOSE_OBJECT = byte("}");
+const OPEN_ARRAY = byte("[");
+const CLOSE_ARRAY = byte("]");
+
+function isSpace(code: number | undefined): boolean {
+  return code === 0x20 || code === NEWLINE || code === 0x0d || code === 0x09;
+}
+
+/** Space, or a piece of a byte-order mark. */
+function isPadding(code: number): boolean {
+  return isSpace(code) || code === 0xef || code === 0xbb || code === 0xbf;
+}
+
+export function startsArray(bytes: Uint8Array): boolean {
+  return bytes.find((code) => !isPadding(code)) === OPEN_ARRAY;
+}
+
+/**
+ * Cuts a stream of bytes into JSON values without parsing them, so that a bad value costs its neighbours
+ * nothing and memory does not grow with the stream. It takes an array's elements, or objects one after another
+ * in any layout. With `lines`, every line that is not blank is one item, whatever it holds.
+ */
+export class Splitter {
+  readonly #lines: boolean;
+  #line = 1;
+  #inArray = false;
+  /** Once a value has stood outside an array, a "[" is a bad line and not the start of one. */
+  #arraysAllowed = true;
+  /** The last byte outside strings that was not space, and its line. */
+  #last = 0;
+  #lastLine = 0;
+  #previous = 0;
+
+  /** What ends the open item: its closing brace, its line, or the array's next comma. */
+  #endsAt: "brace" | "newline" | "comma" | undefined;
+  #startLine = 0;
+  #depth = 0;
+  #inString = false;
+  #escaped = false;
+  #parts: Uint8Array[] = [];
+  #length = 0;
+
+  constructor(options: { lines?: boolean } = {}) {
+    this.#lines = options.lines ?? false;
+  }
+
+  /** The items that end in `chunk`. They may share its memory. */
+  push(chunk: Uint8Array): Item[] {
+    const items: Item[] = [];
+    let start = 0;
+    const finish = (end: number) => items.push(this.#finish(chunk.subarray(start, end)));
+
+    for (let at = 0; at < chunk.length; at++) {
+      at = this.#skipPlain(chunk, at);
+      const code = chunk[at];
+      if (code === undefined) break;
+
+      if (code === NEWLINE) {
+        if (this.#endsAt === "newline") finish(at);
+        // JSON has no raw newline in a string, so an unclosed quote spoils one line only.
+        this.#inString = this.#escaped = false;
+        this.#line++;
+      } else if (this.#inString) {
+        this.#inString = this.#escaped || code !== QUOTE;
+        this.#escaped = !this.#escaped && code === BACKSLASH;
+      } else if (!(this.#endsAt ? isSpace(code) : isPadding(code))) {
+        if (this.#endsAt === "brace" && code === OPEN_OBJECT && this.#wasCutOff()) finish(at);
+        if (!this.#endsAt) {
+          start = at;
+          this.#begin(code);
+        }
+        if (this.#endsAt === "comma" && this.#depth === 0 && (code === COMMA || code === CLOSE_ARRAY)) {
+          finish(at);
+          this.#inArray = code === COMMA;
+        } else if (this.#endsAt === "comma" || this.#endsAt === "brace") {
+          this.#nest(code);
+          if (this.#endsAt === "brace" && this.#depth === 0) finish(at + 1);
+        }
+        this.#last = code;
+        this.#lastLine = this.#line;
+      }
+      this.#previous = code;
+    }
+    if (this.#endsAt) this.#keep(chunk.subarray(start));
+    return items;
+  }
+
+  /** The item that the end of the stream ends, if any. Then call `checkClosed`. */
+  end(): Item[] {
+    return this.#endsAt ? [this.#finish(new Uint8Array())] : [];
+  }
+
+  checkClosed(): void {
+    if (!this.#inArray) return;
+    throw new CounterfoilError(
+      "invalid_json",
+      `line ${this.#lastLine}: invalid JSON: the array is never closed; the text is cut off, or a bracket or quote is missing`,
+    );
+  }
+
+  /** Most bytes lie in a string, or in a line that is taken whole. Returns the next one that can matter. */
+  #skipPlain(chunk: Uint8Array, from: number): number {
+    if (this.#endsAt === "newline") {
+      const newline = chunk.indexOf(NEWLINE, from);
+      return newline < 0 ? chunk.length : newline;
+    }
+    let at = from;
+    if (this.#inString && !this.#escaped) {
+      while (at < chunk.length && chunk[at] !== QUOTE && chunk[at] !== BACKSLASH && chunk[at] !== NEWLINE)
+        at++;
+    }
+    return at;
+  }
+
+  #begin(code: number): void {
+    this.#startLine = this.#line;
+    if (this.#inArray) {
+      if (code === CLOSE_ARRAY && this.#last === OPEN_ARRAY) this.#inArray = false;
+      else this.#endsAt = "comma";
+    } else if (code === OPEN_ARRAY && this.#arraysAllowed && !this.#lines) {
+      this.#inArray = true;
+    } else {
+      this.#arraysAllowed = false;
+      this.#endsAt = code === OPEN_OBJECT && !this.#lines ? "brace" : "newline";
+    }
+  }
+
+  #nest(code: number): void {
+    if (code === QUOTE) this.#inString = true;
+    else if (code === OPEN_OBJECT || code === OPEN_ARRAY) this.#depth++;
+    else if ((code === CLOSE_OBJECT || code === CLOSE_ARRAY) && this.#depth > 0) this.#depth--;
+  }
+
+  /**
+   * At a "{" inside an open object: does it start the next record instead? It does at the very start of a line,
+   * unless the open object is laid out over several lines and a value may come here.
+   */
+  #wasCutOff(): boolean {
+    const valueMayFollow = this.#last === COLON || this.#last === COMMA || this.#last === OPEN_ARRAY;
+    return this.#previous === NEWLINE && (this.#lastLine === this.#startLine || !valueMayFollow);
+  }
+
+  /** An oversized item is kept only until it is clearly oversized; parsing it then says so. */
+  #keep(part: Uint8Array): void {
+    if (this.#length > MAX_TEXT_BYTES) return;
+    this.#parts.push(part);
+    this.#length += part.length;
+  }
+
+  #finish(lastPart: Uint8Array): Item {
+    const bytes = this.#parts.length === 0 ? lastPart : concat([...this.#parts, lastPart]);
+    this.#parts = [];
+    this.#length = this.#depth = 0;
+    this.#endsAt = undefined;
+    return { line: this.#startLine, bytes };
+  }
+}
+
+export type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
+
+/** The items of a stream, a chunk's worth at a time. An unclosed array throws after its last item. */
+export async function* splitStream(chunks: Chunks, options?: { lines?: boolean }): AsyncGenerator<Item[]> {
+  const splitter = new Splitter(options);
+  for await (const chunk of chunks) yield splitter.push(chunk);
+  yield splitter.end();
+  splitter.checkClosed();
+}

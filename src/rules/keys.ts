@@ -1,0 +1,144 @@
+import { CounterfoilError, quote } from "../errors.js";
+import type { KeyAdded, Role } from "../receipt/control.js";
+import { readWindow, thumbprint } from "../receipt/keys.js";
+import type { Window } from "../receipt/time.js";
+
+/** What one key may sign, from one position in the log onwards. */
+export interface Grant {
+  readonly publicKey: string;
+  readonly id: string;
+  /** The signer: a name with one or more keys. */
+  readonly name: string;
+  readonly role: Role;
+  /** Patterns; empty unless the role is gateway. */
+  readonly agents: readonly string[];
+  readonly window: Window;
+  /** The control entry that made it. */
+  readonly index: number;
+  /** The admin's grant, and the one this takes its terms from: what a verifier must also see to arrive here. */
+  readonly restsOn: readonly Grant[];
+}
+
+export interface KeyStanding extends Grant {
+  /** The index of its revocation. */
+  readonly revokedAt: number | undefined;
+}
+
+interface KeyRecord {
+  /** Oldest first. Adding a key again changes its agents or window, and nothing else. */
+  readonly grants: Grant[];
+  revokedAt?: number;
+}
+
+export type NewKey = Pick<
+  KeyAdded,
+  "public_key" | "role" | "name" | "key_id" | "agents" | "valid_from" | "valid_until"
+>;
+
+/** Every key that a log has registered, with its history. */
+export class KeyTable {
+  /** In order of registration. It only grows, so a copy can catch up from its own length. */
+  readonly ids: { id: string; publicKey: string }[] = [];
+  readonly #records = new Map<string, KeyRecord>();
+  readonly #keysById = new Map<string, string[]>();
+  /** Each signer's newest grant. */
+  readonly #signers = new Map<string, Grant>();
+
+  get(publicKey: string): KeyRecord | undefined {
+    return this.#records.get(publicKey);
+  }
+
+  /** Ids may collide, so each of these is tried. */
+  withId(id: string): readonly string[] {
+    return this.#keysById.get(id) ?? [];
+  }
+
+  /** The grant of a key in a log of `size` entries, revoked or not. */
+  grantAt(publicKey: string, size: number): Grant | undefined {
+    return this.#records.get(publicKey)?.grants.findLast((grant) => grant.index < size);
+  }
+
+  /** Every key of a log of `size` entries, as it stood then. */
+  listAt(size: number): KeyStanding[] {
+    return [...this.#records].flatMap(([publicKey, { revokedAt = Infinity }]) => {
+      const grant = this.grantAt(publicKey, size);
+      return grant ? [{ ...grant, revokedAt: revokedAt < size ? revokedAt : undefined }] : [];
+    });
+  }
+
+  /** `admin` is absent only for genesis. Changes nothing if it throws. */
+  add(key: NewKey, index: number, admin?: Grant): Grant {
+    const { public_key: publicKey, name, role } = key;
+    const record = this.#records.get(publicKey);
+    const earlier = record?.grants.at(-1);
+    const signer = this.#signers.get(name);
+    const id = key.key_id ?? earlier?.id ?? thumbprint(publicKey);
+
+    if (record?.revokedAt !== undefined) {
+      throw conflict(`this key was revoked at entry ${record.revokedAt}, and that is final; make a new key`);
+    }
+    if (earlier && (earlier.name !== name || earlier.role !== role || earlier.id !== id)) {
+      throw conflict(
+        `this key is the ${earlier.role} ${quote(earlier.name)} with id ${quote(earlier.id)}; a key's role, name and id are permanent`,
+      );
+    }
+    if (signer && signer.role !== role)
+      throw conflict(`${quote(name)} has the role ${signer.role}; a signer has one role`);
+    if (key.agents && role !== "gateway") throw conflict("only a gateway's key is bound to agents");
+
+    const stated = readWindow(key);
+    const window = {
+      from: stated.from ?? earlier?.window.from,
+      until: stated.until ?? earlier?.window.until,
+    };
+    if ((window.from ?? -Infinity) >= (window.until ?? Infinity))
+      throw conflict("the key's window ends before it starts");
+
+    // Rotation: a new key that states no agents takes those of its signer.
+    const source = earlier ?? (key.agents ? undefined : signer);
+    const agents = role === "gateway" ? (key.agents ?? source?.agents ?? [name]) : [];
+    const restsOn = [admin, source].filter((grant) => grant !== undefined);
+    const grant = { publicKey, id, name, role, agents, window, index, restsOn };
+
+    this.#signers.set(name, grant);
+    if (record) {
+      record.grants.push(grant);
+    } else {
+      this.#records.set(publicKey, { grants: [grant] });
+      this.#keysById.set(id, [...this.withId(id), publicKey]);
+      this.ids.push({ id, publicKey });
+    }
+    return grant;
+  }
+
+  /** Changes nothing if it throws. */
+  revoke(publicKey: string, index: number, admin: Grant): void {
+    const record = this.#records.get(publicKey);
+    if (!record) throw conflict(`the key ${publicKey} is not registered`);
+    if (record.revokedAt !== undefined)
+      throw conflict(`this key was already revoked at entry ${record.revokedAt}`);
+    // Whoever revokes an admin key stays behind to manage the log.
+    if (publicKey === admin.publicKey && !this.#hasOtherAdmin(publicKey, index)) {
+      throw conflict("this is the last admin key; add another with --role admin first");
+    }
+    record.revokedAt = index;
+  }
+
+  #hasOtherAdmin(publicKey: string, size: number): boolean {
+    return this.listAt(size).some(
+      (key) => key.role === "admin" && key.publicKey !== publicKey && key.revokedAt === undefined,
+    );
+  }
+}
+
+/** The control entries, in log order, that establish these grants. */
+export function groundsOf(grants: readonly Grant[]): number[] {
+  const found = new Set(grants);
+  // A Set's iterator also visits what is added on the way.
+  for (const grant of found) for (const ground of grant.restsOn) found.add(ground);
+  return [...found].map((grant) => grant.index).sort((a, b) => a - b);
+}
+
+export function conflict(message: string): CounterfoilError {
+  return new CounterfoilError("control_conflict", message);
+}

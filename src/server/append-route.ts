@@ -1,0 +1,107 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import type { FastifyInstance } from "fastify";
+import * as v from "valibot";
+import { AppendReply, BatchReply, MAX_REQUEST_ENTRIES } from "../client/api.js";
+import { CounterfoilError, present } from "../errors.js";
+import type { Ledger, Logged } from "../ledger/ledger.js";
+import { type Item, splitStream, startsArray } from "../receipt/split.js";
+import { sendFailure } from "./errors.js";
+import type { Metrics } from "./metrics.js";
+import { ERROR_RESPONSE, jsonSchema, response } from "./route.js";
+
+const NDJSON = "application/x-ndjson";
+/** Bytes scanned before other requests get a turn. */
+const SCAN_BYTES = 256 << 10;
+
+const Receipt = v.looseObject({
+  type: v.string(),
+  signature: v.strictObject({
+    alg: v.literal("EdDSA"),
+    sig: v.string(),
+    public_key: v.optional(v.string()),
+    key_id: v.optional(v.string()),
+  }),
+});
+
+export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Metrics): void {
+  // The body stays bytes: a JSON parser here would hide duplicate names, and fail a whole batch for one bad entry.
+  // Its declared type matters little, since signatures and not cookies are the authority; plain `curl -d` works.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("*", { parseAs: "buffer" }, (_request, body, done) => {
+    done(null, body);
+  });
+
+  app.post<{ Body: Buffer | undefined }>("/v1/receipts", {
+    schema: {
+      summary: "Log one signed entry, or a batch as an array or JSON Lines",
+      security: [],
+      querystring: jsonSchema(v.strictObject({})),
+      body: {
+        content: {
+          "application/json": { schema: jsonSchema(v.union([Receipt, v.array(Receipt)])) },
+          [NDJSON]: { schema: { type: "string" } },
+        },
+      },
+      response: {
+        200: response("A duplicate, or the results of a batch in order", v.union([AppendReply, BatchReply])),
+        201: response("Logged", AppendReply),
+        default: ERROR_RESPONSE,
+      },
+    },
+    // The body's schema describes; the checking threads enforce it, entry by entry.
+    validatorCompiler: (route) =>
+      route.httpPart === "body" ? () => true : present(app.validatorCompiler)(route),
+
+    async handler({ body = Buffer.alloc(0), headers }, reply) {
+      if ((headers["content-encoding"] ?? "identity") !== "identity") {
+        throw new CounterfoilError("usage", "the body must not be compressed");
+      }
+      const lines = headers["content-type"]?.toLowerCase().startsWith(NDJSON) ?? false;
+      const items = lines || startsArray(body) ? await split(body, lines) : undefined;
+      const { head, results } = await metrics.observe(() =>
+        ledger.append(items?.map(({ bytes }) => bytes) ?? [body]),
+      );
+      const signed = { tree_size: head.size, checkpoint: head.note };
+
+      if (items) {
+        const located = results.map((result, i) => {
+          if (!("error" in result)) return toWire(result);
+          const place = lines
+            ? `line ${present(items[i]).line}`
+            : `item ${i + 1}, line ${present(items[i]).line}`;
+          return { error: { code: result.error.code, message: `${place}: ${result.error.message}` } };
+        });
+        return { ...signed, results: located } satisfies v.InferOutput<typeof BatchReply>;
+      }
+      const result = present(results[0]);
+      if ("error" in result) return sendFailure(reply, result.error);
+      reply.status(result.duplicate ? 200 : 201);
+      return { ...toWire(result), ...signed } satisfies v.InferOutput<typeof AppendReply>;
+    },
+  });
+}
+
+function toWire({ index, hash, duplicate, proof }: Logged) {
+  return { index, receipt_hash: hash, duplicate, findings: [], proof };
+}
+
+/** Throws before anything is logged if the batch is too long, or its array is not closed. */
+async function split(body: Uint8Array, lines: boolean): Promise<Item[]> {
+  async function* pieces() {
+    for (let start = 0; start < body.length; start += SCAN_BYTES) {
+      if (start > 0) await nextTurn();
+      yield body.subarray(start, start + SCAN_BYTES);
+    }
+  }
+  const items: Item[] = [];
+  for await (const more of splitStream(pieces(), { lines })) {
+    if (items.length + more.length > MAX_REQUEST_ENTRIES) {
+      throw new CounterfoilError(
+        "request_too_large",
+        `a request may have at most ${MAX_REQUEST_ENTRIES} entries; send it in parts`,
+      );
+    }
+    items.push(...more);
+  }
+  return items;
+}

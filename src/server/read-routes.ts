@@ -1,0 +1,130 @@
+import * as v from "valibot";
+import * as api from "../client/api.js";
+import { base64, textOf } from "../crypto/bytes.js";
+import { CounterfoilError, present } from "../errors.js";
+import type { StoredEntry } from "../ledger/entries.js";
+import type { EntryReference, LedgerReads } from "../ledger/reads.js";
+import { hashOf } from "../receipt/json.js";
+import { toJwk } from "../receipt/keys.js";
+import { Count, Hash } from "../receipt/shape.js";
+import type { AddRoute } from "./route.js";
+
+const whichEntry = { hash: v.optional(Hash), index: v.optional(Count) };
+
+/** The JSON API's reads. */
+export function addReadRoutes(get: AddRoute, reads: LedgerReads): void {
+  get({
+    url: "/v1/tree-head",
+    summary: "The newest signed tree head",
+    access: "public",
+    reply: api.TreeHeadReply,
+    handle() {
+      const { size, root, time, note } = reads.head;
+      return { tree_size: size, root_hash: base64.encode(root), timestamp: present(time), checkpoint: note };
+    },
+  });
+
+  get({
+    url: "/v1/proofs/inclusion",
+    summary: "An inclusion proof, by hash or index, for the newest tree or an earlier size",
+    access: "public",
+    query: v.strictObject({ ...whichEntry, tree_size: v.optional(Count) }),
+    reply: api.InclusionReply,
+    async handle({ query }) {
+      // Read once: the head may move while the proof is built.
+      const { size, note } = reads.head;
+      const tree_size = query.tree_size ?? size;
+      const { index, proof } = await reads.inclusion(referenceOf(query), tree_size);
+      return { index, tree_size, proof, checkpoint: query.tree_size === undefined ? note : undefined };
+    },
+  });
+
+  get({
+    url: "/v1/proofs/consistency",
+    summary: "A proof that the tree of size second extends the tree of size first",
+    access: "public",
+    query: v.strictObject({ first: Count, second: Count }),
+    reply: api.ConsistencyReply,
+    handle: async ({ query: { first, second } }) => ({
+      first,
+      second,
+      proof: await reads.consistency(first, second),
+    }),
+  });
+
+  get({
+    url: "/v1/control/head",
+    summary: "The control entry that the next one must link to",
+    access: "public",
+    reply: api.ControlHeadReply,
+    handle: () => ({ origin: reads.head.origin, ...reads.controlHead() }),
+  });
+
+  get({
+    url: "/.well-known/agent-keys.json",
+    summary: "The gateway keys that are not revoked, as a JWK Set",
+    access: "public",
+    reply: v.object({ keys: v.array(v.object({ kty: v.string(), crv: v.string(), x: v.string() })) }),
+    handle: () => ({ keys: reads.gatewayKeys().map(toJwk) }),
+  });
+
+  get({
+    url: "/v1/receipts/:hash",
+    summary: "An entry, by its receipt_hash",
+    access: "reader",
+    params: v.object({ hash: Hash }),
+    reply: api.EntryReply,
+    handle: async ({ params }) => toWire(await reads.entry(params.hash)),
+  });
+
+  get({
+    url: "/v1/entries/:index",
+    summary: "An entry, by its index",
+    access: "reader",
+    params: v.object({ index: Count }),
+    reply: api.EntryReply,
+    handle: async ({ params }) => toWire(await reads.entry(params.index)),
+  });
+
+  get({
+    url: "/v1/evidence",
+    summary: "An evidence bundle for one entry, by hash or index",
+    access: "reader",
+    query: v.strictObject(whichEntry),
+    ...BUNDLE,
+    handle: ({ query }) => reads.evidence(referenceOf(query)),
+  });
+
+  get({
+    url: "/v1/control",
+    summary: "An evidence bundle of every control entry",
+    access: "reader",
+    ...BUNDLE,
+    handle: () => reads.controlEvidence(),
+  });
+}
+
+const BUNDLE = { reply: v.unknown(), contentType: "application/json; charset=utf-8" };
+
+function referenceOf({
+  hash,
+  index,
+}: {
+  hash?: string | undefined;
+  index?: number | undefined;
+}): EntryReference {
+  if ((hash === undefined) === (index === undefined))
+    throw new CounterfoilError("usage", "give one of hash and index");
+  return present(hash ?? index);
+}
+
+function toWire({ index, leaf, loggedAt }: StoredEntry): v.InferOutput<typeof api.EntryReply> {
+  const receipt: unknown = JSON.parse(textOf(leaf));
+  return {
+    index,
+    receipt_hash: hashOf(leaf),
+    logged_at: new Date(loggedAt).toISOString(),
+    receipt,
+    findings: [],
+  };
+}

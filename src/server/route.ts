@@ -1,0 +1,79 @@
+import { toJsonSchema } from "@valibot/to-json-schema";
+import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
+import * as v from "valibot";
+import { ErrorReply } from "../client/api.js";
+import { CounterfoilError } from "../errors.js";
+import type { LedgerReads } from "../ledger/reads.js";
+
+type Schema = v.GenericSchema;
+
+export interface Route<Query extends Schema, Params extends Schema, Reply extends Schema> {
+  url: string;
+  summary: string;
+  /** There is no default: every route says who may call it. */
+  access: "public" | "reader";
+  query?: Query;
+  params?: Params;
+  reply: Reply;
+  /** For a reply that is not a JSON value: the handler returns it as text or bytes. */
+  contentType?: string;
+  handle: (
+    request: FastifyRequest<{ Querystring: v.InferOutput<Query>; Params: v.InferOutput<Params> }>,
+    reply: FastifyReply,
+  ) => v.InferOutput<Reply> | Promise<v.InferOutput<Reply>>;
+}
+
+export type AddRoute = <Query extends Schema, Params extends Schema, Reply extends Schema>(
+  route: Route<Query, Params, Reply>,
+) => void;
+
+export const Bytes = v.instance(Uint8Array);
+
+export function jsonSchema(schema: Schema): object {
+  if (schema === Bytes) return { type: "string", format: "binary" };
+  const converted = toJsonSchema(schema, { ignoreActions: ["readonly"] });
+  delete converted.$schema;
+  return converted;
+}
+
+export function response(description: string, schema: Schema, contentType = "application/json"): object {
+  return { description, content: { [contentType]: { schema: jsonSchema(schema) } } };
+}
+
+export const ERROR_RESPONSE = response("A coded error.", ErrorReply);
+
+/** Adds GET routes whose one declaration gives their checks, their types, their access and their OpenAPI entry. */
+export function getRoutes(app: FastifyInstance, reads: LedgerReads): AddRoute {
+  return ({ url, summary, access, query, params, reply: replySchema, contentType, handle }) => {
+    app.get(url, {
+      schema: {
+        summary,
+        security: access === "reader" ? [{ reader: [] }] : [],
+        ...(query && { querystring: jsonSchema(query) }),
+        ...(params && { params: jsonSchema(params) }),
+        response: { 200: response(summary, replySchema, contentType), default: ERROR_RESPONSE },
+      },
+      onRequest(request, reply, done) {
+        if (access === "reader") requireReader(request, reads);
+        reply.header("cache-control", "no-store");
+        done();
+      },
+      handler(request, reply) {
+        if (contentType) reply.type(contentType);
+        return handle(request, reply);
+      },
+    });
+  };
+}
+
+function requireReader(request: FastifyRequest, reads: LedgerReads): void {
+  const token = /^Bearer +(\S+)$/i.exec(request.headers.authorization ?? "")?.[1];
+  if (token === undefined) {
+    throw new CounterfoilError(
+      "unauthorized",
+      'this needs a reader token; "counterfoil reader add NAME" makes one',
+    );
+  }
+  if (!reads.isReader(token))
+    throw new CounterfoilError("unauthorized", "the reader token is unknown, expired or revoked");
+}

@@ -1,0 +1,76 @@
+import { promisify } from "node:util";
+import { constants, gzip } from "node:zlib";
+import pLimit from "p-limit";
+import * as v from "valibot";
+import { CounterfoilError, quote } from "../errors.js";
+import type { LedgerReads } from "../ledger/reads.js";
+import { parseTilePath } from "../merkle/tile.js";
+import { type AddRoute, Bytes } from "./route.js";
+
+const FOREVER = "max-age=31536000, immutable";
+const TILE = { reply: Bytes, contentType: "application/octet-stream" };
+const TilePath = v.pipe(
+  v.string(),
+  v.description("N or N.p/W, as c2sp.org/tlog-tiles spells them: x001/234.p/17"),
+);
+
+/** The log as c2sp.org/tlog-tiles serves it. */
+export function addTileRoutes(get: AddRoute, reads: LedgerReads): void {
+  // Compression shares its threads with commits.
+  const oneAtATime = pLimit(1);
+  const compress = (bytes: Uint8Array) =>
+    oneAtATime(() => promisify(gzip)(bytes, { level: constants.Z_BEST_SPEED }));
+
+  get({
+    url: "/checkpoint",
+    summary: "The newest checkpoint",
+    access: "public",
+    reply: v.string(),
+    contentType: "text/plain; charset=utf-8",
+    handle: () => reads.head.note,
+  });
+
+  get({
+    url: "/tile/:level/*",
+    summary: "A tile of hashes",
+    access: "public",
+    params: v.object({ level: v.string(), "*": TilePath }),
+    ...TILE,
+    async handle({ params: { level, "*": path } }, reply) {
+      if (!/^(0|[1-9]\d?)$/.test(level)) throw noSuchPath(level);
+      const tile = await reads.tile({ level: Number(level), ...placeOf(path) });
+      reply.header("cache-control", `public, ${FOREVER}`);
+      return Buffer.from(tile);
+    },
+  });
+
+  get({
+    url: "/tile/entries/*",
+    summary: "The entries under a level-0 tile, each after its 16-bit length",
+    access: "reader",
+    params: v.object({ "*": TilePath }),
+    ...TILE,
+    async handle({ params, headers }, reply) {
+      const bundle = await reads.entryBundle(placeOf(params["*"]));
+      reply.headers({ "cache-control": `private, ${FOREVER}`, vary: "accept-encoding" });
+      if (!/\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))/i.test(headers["accept-encoding"] ?? ""))
+        return Buffer.from(bundle);
+      const compressed = await compress(bundle);
+      reply.header("content-encoding", "gzip");
+      return compressed;
+    },
+  });
+}
+
+function placeOf(path: string) {
+  const place = parseTilePath(path);
+  if (!place) throw noSuchPath(path);
+  return place;
+}
+
+function noSuchPath(part: string): CounterfoilError {
+  return new CounterfoilError(
+    "not_found",
+    `${quote(part)} is no part of a tile's path; examples are 0/005 and 1/x001/234.p/17`,
+  );
+}

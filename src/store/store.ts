@@ -1,0 +1,25 @@
+export interface Write {
+  key: Uint8Array;
+  /** Undefined deletes the key. */
+  value: Uint8Array | undefined;
+}
+
+export interface Range {
+  /** Inclusive. */
+  from: Uint8Array;
+  /** Exclusive. */
+  to: Uint8Array;
+  limit: number;
+}
+
+/** An ordered key-value store. Keys compare as bytes. It may return damaged bytes: callers check what they read. */
+export interface Store {
+  get(keys: Uint8Array[]): Promise<(Uint8Array | undefined)[]>;
+  scan(range: Range): Promise<[key: Uint8Array, value: Uint8Array][]>;
+  /**
+   * All or nothing, and synced before it resolves. After a rejection the writes may still be on disk,
+   * and later ones may be lost though they succeed: stop writing, and reopen to find out.
+   */
+  commit(writes: Iterable<Write>): Promise<void>;
+  close(): Promise<void>;
+}
