@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { CommanderError } from "commander";
 import { CounterfoilError, type Failure } from "../errors.js";
-import { EXIT, exitCodeOf, printJson, warn } from "./output.js";
+import { describeFailure, EXIT, exitCodeOf, printJson, warn } from "./output.js";
 import { buildProgram } from "./program.js";
 
 // Whoever closed the pipe has not seen the verdict, so it must not look like success or like falsehood.
@@ -19,7 +19,7 @@ try {
     const { code, message } = describe(error);
     process.exitCode = exitCodeOf([code]);
     if (process.argv.includes("--json")) printJson({ error: { code, message } });
-    else warn(`error: ${message} [${code}]`);
+    else warn(`error: ${describeFailure({ code, message })}`);
   }
 }
 

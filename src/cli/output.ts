@@ -1,4 +1,4 @@
-import { type ErrorCode, kindOf } from "../errors.js";
+import { type ErrorCode, type Failure, kindOf } from "../errors.js";
 
 export const EXIT = { done: 0, false: 1, unchecked: 2 } as const;
 
@@ -16,6 +16,11 @@ export function printable(line: string): string {
   return line.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (char) =>
     char.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`),
   );
+}
+
+/** The code goes first, since a message may end with a command to paste. */
+export function describeFailure({ code, message }: Failure): string {
+  return `[${code}] ${message}`;
 }
 
 export function linesOf(lines: readonly string[]): string {

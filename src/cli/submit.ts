@@ -4,7 +4,7 @@ import { CounterfoilError, type Failure, failureOf, isRefusal } from "../errors.
 import { type Item, splitStream } from "../receipt/split.js";
 import { connect, type ConnectOptions } from "./connect.js";
 import { chunksOf, nameOf } from "./inputs.js";
-import { count, EXIT, linesOf, warn } from "./output.js";
+import { count, describeFailure, EXIT, linesOf, warn } from "./output.js";
 import { startProgress } from "./progress.js";
 
 /** Chunks of 64 KiB read ahead of their answers: enough to keep the ledger busy, and all the memory that is needed. */
@@ -35,7 +35,7 @@ export async function submit(files: string[], options: ConnectOptions): Promise<
       ]++;
       if (options.json) out.push(JSON.stringify(outcome));
       else if ("error" in outcome)
-        err.push(`${nameOf(outcome.file, outcome.line)}: ${outcome.error.message} [${outcome.error.code}]`);
+        err.push(`${nameOf(outcome.file, outcome.line)}: ${describeFailure(outcome.error)}`);
       else if (!process.stdout.isTTY || totals.logged + totals.duplicate <= LISTED_ON_TERMINAL) {
         out.push(`${outcome.duplicate ? "duplicate" : "logged"} ${outcome.index} ${outcome.receipt_hash}`);
       }

@@ -5,7 +5,7 @@ import { pathsIn } from "../ledger/paths.js";
 import { canonical, type JsonObject } from "../receipt/json.js";
 import { formatTime } from "../receipt/time.js";
 import { chunksOf, type CommonOptions, nameOf, readKeys, readTrust } from "./inputs.js";
-import { count, EXIT, exitCodeOf, linesOf, printJson, table } from "./output.js";
+import { count, describeFailure, EXIT, exitCodeOf, linesOf, printJson, table } from "./output.js";
 
 interface VerifyOptions extends CommonOptions {
   trust?: string;
@@ -51,7 +51,8 @@ function accountOf(verdict: Verdict, file: string): Account {
   const { problems } = verdict;
   const isFalse = exitCodeOf(problems.map(({ code }) => code)) === EXIT.false;
   const lines = problems.map(
-    ({ line, code, message }) => `  ${line === undefined ? "" : `line ${line}: `}${message} [${code}]`,
+    ({ line, code, message }) =>
+      `  ${line === undefined ? "" : `line ${line}: `}${describeFailure({ code, message })}`,
   );
   return {
     data: { problems },

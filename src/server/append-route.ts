@@ -35,7 +35,6 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
     schema: {
       summary: "Log one signed entry, or a batch as an array or JSON Lines",
       security: [],
-      querystring: jsonSchema(v.strictObject({})),
       body: {
         content: {
           "application/json": { schema: jsonSchema(v.union([Receipt, v.array(Receipt)])) },

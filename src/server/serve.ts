@@ -38,6 +38,7 @@ export async function serveLedger(ledger: Ledger, options: ServeOptions = {}): P
     );
   }
   const app = await createApp(ledger, options);
+  await app.ready();
   try {
     await app.listen({ port, host });
   } catch (cause) {

@@ -1,0 +1,166 @@
+// Measures a real `counterfoil serve`, with default settings, over HTTP on loopback. docs/performance.md has the method.
+
+import { execFileSync, spawn } from "node:child_process";
+import { randomBytes, randomInt } from "node:crypto";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { availableParallelism, cpus, tmpdir } from "node:os";
+import { join } from "node:path";
+import { parseArgs } from "node:util";
+import { LedgerClient, loadSigner } from "../src/index.js";
+import { pathsIn } from "../src/ledger/paths.js";
+import { type Call, flatOut, paced, type Timing } from "./load.js";
+import { Gateways, verificationRate } from "./workload.js";
+
+const { values: options } = parseArgs({
+  options: {
+    rounds: { type: "string", default: "3" },
+    receipts: { type: "string", default: "50000" },
+    only: { type: "string", default: "" },
+  },
+});
+const RECEIPTS = Number(options.receipts);
+const CLI = join(import.meta.dirname, "../dist/cli/main.js");
+
+const scratch = mkdtempSync(join(tmpdir(), "counterfoil-bench-"));
+const dir = join(scratch, "ledger");
+const cli = (...args: string[]) => execFileSync(process.execPath, [CLI, ...args], { stdio: "ignore" });
+
+cli("init", "--dir", dir);
+const server = spawn(process.execPath, [CLI, "serve", "--dir", dir, "--port", "0", "--json"], {
+  stdio: ["ignore", "pipe", "inherit"],
+});
+try {
+  const [banner] = (await once(server.stdout, "data")) as [Buffer];
+  await run((JSON.parse(banner.toString()) as { url: string }).url);
+} finally {
+  server.kill();
+  await once(server, "exit");
+  rmSync(scratch, { recursive: true });
+}
+
+interface Measure {
+  count: number;
+  timing: Timing;
+}
+
+async function run(url: string): Promise<void> {
+  const client = new LedgerClient({ url, trust: readFileSync(pathsIn(dir).trust, "utf8") });
+  const gateways = new Gateways(64);
+  const admin = await loadSigner(pathsIn(dir).adminKey);
+  const keys = gateways.all.map(({ signer }) => Buffer.from(signer.publicKey).toString("base64url"));
+  for (const [i, { agent }] of gateways.all.entries()) {
+    const key = { public_key: keys[i] ?? "", algorithm: "Ed25519", role: "gateway", name: agent } as const;
+    await client.administer({ type: "ledger.key.v1", action: "add", ...key }, admin);
+  }
+
+  async function post(
+    count: number,
+    perRequest: number,
+    drive: (calls: Call[]) => Promise<Timing>,
+    extra?: object,
+  ): Promise<Measure> {
+    const receipts = await gateways.sign(count, extra);
+    const calls = [];
+    for (let i = 0; i < count; i += perRequest) {
+      const text = receipts.slice(i, i + perRequest).join();
+      calls.push({ path: "/v1/receipts", body: Buffer.from(perRequest > 1 ? `[${text}]` : text) });
+    }
+    return { count, timing: await drive(calls) };
+  }
+  async function whole(count: number, work: () => unknown): Promise<Measure> {
+    const start = performance.now();
+    await work();
+    return { count, timing: { seconds: (performance.now() - start) / 1000, latencies: [] } };
+  }
+  async function fileOf(source: Gateways): Promise<string> {
+    const file = join(scratch, "receipts.jsonl");
+    writeFileSync(file, (await source.sign(RECEIPTS)).join("\n"));
+    return file;
+  }
+  async function gets(path: () => string): Promise<Measure> {
+    const count = RECEIPTS / 2;
+    return {
+      count,
+      timing: await flatOut(
+        url,
+        Array.from({ length: count }, () => ({ path: path() })),
+        32,
+      ),
+    };
+  }
+
+  const measures: Record<string, () => Promise<Measure>> = {
+    "batches of 100, 16 connections": () => post(RECEIPTS, 100, (calls) => flatOut(url, calls, 16)),
+    "one per request, 128 connections": () => post(RECEIPTS / 2, 1, (calls) => flatOut(url, calls, 128)),
+    "one per request, 1 connection": () => post(2000, 1, (calls) => flatOut(url, calls, 1)),
+    "one per request, paced at 1,000/s": () => post(3000, 1, (calls) => paced(url, calls, 1000)),
+    "60 kB receipts, batches of 10": () =>
+      post(2000, 10, (calls) => flatOut(url, calls, 8), { notes: randomBytes(30_000).toString("hex") }),
+    "client append(), concurrent": async () => {
+      const receipts = (await gateways.sign(RECEIPTS)).map((text) => JSON.parse(text) as object);
+      return whole(RECEIPTS, () => Promise.all(receipts.map((receipt) => client.append(receipt))));
+    },
+    "client append(), one at a time": async () => {
+      const receipts = (await gateways.sign(2000)).map((text) => JSON.parse(text) as object);
+      return whole(receipts.length, async () => {
+        for (const receipt of receipts) await client.append(receipt);
+      });
+    },
+    "submit of a file": async () => {
+      const file = await fileOf(gateways);
+      return whole(RECEIPTS, () => cli("submit", file, "--dir", dir));
+    },
+    "verify of a file": async () => {
+      const fresh = new Gateways(4);
+      const file = await fileOf(fresh);
+      return whole(RECEIPTS, () =>
+        cli(
+          "verify",
+          file,
+          ...fresh.all.flatMap(({ signer }) => ["--key", Buffer.from(signer.publicKey).toString("hex")]),
+        ),
+      );
+    },
+    "inclusion proofs, random entries": async () => {
+      const { size } = await client.treeHead();
+      return gets(() => `/v1/proofs/inclusion?index=${randomInt(size)}`);
+    },
+    "/healthz": () => gets(() => "/healthz"),
+  };
+
+  // Unmeasured, so that the server's code is compiled.
+  await post(10_000, 100, (calls) => flatOut(url, calls, 16));
+  const rates: number[] = [];
+  const results = Object.entries(measures)
+    .filter(([name]) => name.includes(options.only))
+    .map(([name, measure]) => ({ name, measure, rounds: [] as Measure[] }));
+  for (let round = 1; round <= Number(options.rounds); round++) {
+    console.error(`round ${round} of ${options.rounds}`);
+    rates.push(await verificationRate());
+    for (const { measure, rounds } of results) rounds.push(await measure());
+  }
+
+  // The best rate seen, so that a slow moment cannot flatter the shares.
+  const ceiling = availableParallelism() * Math.max(...rates);
+  console.log(
+    `${cpus()[0]?.model ?? "unknown CPU"}, Node ${process.version}, ${(await client.treeHead()).size} entries at the end`,
+  );
+  console.log(
+    `Ceiling: ${availableParallelism()} cores × ${Math.round(Math.max(...rates))} libsodium verifications/s = ${Math.round(ceiling)}/s`,
+  );
+  console.table(Object.fromEntries(results.map(({ name, rounds }) => [name, summarize(rounds, ceiling)])));
+}
+
+function summarize(rounds: Measure[], ceiling: number): object {
+  const rates = rounds.map(({ count, timing }) => Math.round(count / timing.seconds)).sort((a, b) => a - b);
+  const latencies = rounds.flatMap(({ timing }) => timing.latencies).sort((a, b) => a - b);
+  const quantile = (sorted: number[], q: number) => Number(sorted[Math.floor(sorted.length * q)]?.toFixed(1));
+  return {
+    "median/s": quantile(rates, 0.5),
+    lowest: rates[0],
+    highest: rates.at(-1),
+    "% of ceiling": Math.round((100 * quantile(rates, 0.5)) / ceiling),
+    ...(latencies.length > 0 && { "p50 ms": quantile(latencies, 0.5), "p99 ms": quantile(latencies, 0.99) }),
+  };
+}
