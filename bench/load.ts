@@ -1,79 +1,82 @@
+import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Pool } from "undici";
 
-export interface Call {
-  path: string;
-  body?: Buffer;
-}
+// The load shares its cores with the server, so it does as little as HTTP allows: each request is ready as bytes,
+// and each reply is read to its end into one reused buffer.
 
 export interface Timing {
   seconds: number;
-  /** Milliseconds for each request, sorted. */
+  /** Milliseconds for each request. */
   latencies: number[];
 }
 
-/** Reads the whole reply, and throws on any refusal. */
-function send(pool: Pool, { path, body }: Call): Promise<void> {
-  return new Promise((resolve, reject) => {
-    const chunks: Buffer[] = [];
-    const headers = body && { "content-type": "application/json" };
-    pool.dispatch(
-      { path, method: body ? "POST" : "GET", body, headers },
-      {
-        onRequestStart: () => undefined,
-        onResponseStart: () => undefined,
-        onResponseData: (_controller, chunk) => void chunks.push(chunk),
-        onResponseError: (_controller, error) => reject(error),
-        onResponseEnd() {
-          const reply = Buffer.concat(chunks);
-          if (reply.includes('"error"') || reply.includes('"duplicate":true'))
-            reject(new Error(reply.toString()));
-          else resolve();
-        },
-      },
-    );
-  });
+export function request(path: string, body = ""): Buffer {
+  const headers = body && `content-type: application/json\r\ncontent-length: ${Buffer.byteLength(body)}\r\n`;
+  return Buffer.from(`${body ? "POST" : "GET"} ${path} HTTP/1.1\r\nhost: localhost\r\n${headers}\r\n${body}`);
 }
 
-async function timed(
+/** A kept-alive connection with one request out at a time. */
+function open(url: string) {
+  const buffer = Buffer.alloc(256 << 10);
+  let waiting: { resolve: () => void; reject: (error: Error) => void } | undefined;
+  let unread = 0;
+
+  function onBytes(length: number): boolean {
+    if (unread === 0) {
+      const head = buffer.toString("latin1", 0, buffer.indexOf("\r\n\r\n") + 4);
+      const [, size] = /^HTTP\/1\.1 20[01] .*content-length: (\d+)/is.exec(head) ?? [];
+      if (size === undefined) waiting?.reject(new Error(buffer.toString("utf8", 0, length)));
+      unread = head.length + Number(size);
+    }
+    if ((unread -= length) === 0) waiting?.resolve();
+    return true;
+  }
+  const { hostname, port } = new URL(url);
+  const socket = connect({
+    host: hostname,
+    port: Number(port),
+    noDelay: true,
+    onread: { buffer, callback: onBytes },
+  });
+  socket.on("error", (error) => waiting?.reject(error));
+
+  return {
+    send: (bytes: Buffer) =>
+      new Promise<void>((resolve, reject) => {
+        waiting = { resolve, reject };
+        socket.write(bytes);
+      }),
+    close: () => socket.destroy(),
+  };
+}
+
+/**
+ * Each connection sends the next request as soon as it has an answer. With `perSecond`, it first waits until that
+ * request is due, and a request that goes out late counts from when it was due, so a stall shows in the latencies.
+ */
+export async function drive(
   url: string,
+  requests: Buffer[],
   connections: number,
-  drive: (time: (call: Call) => Promise<void>) => Promise<unknown>,
+  perSecond?: number,
 ): Promise<Timing> {
-  const pool = new Pool(url, { connections });
+  const queue = requests.entries();
   const latencies: number[] = [];
   const start = performance.now();
-  await drive(async (call) => {
-    const sent = performance.now();
-    await send(pool, call);
-    latencies.push(performance.now() - sent);
-  });
-  const seconds = (performance.now() - start) / 1000;
-  await pool.close();
-  return { seconds, latencies: latencies.sort((a, b) => a - b) };
-}
-
-/** Each connection sends its next call as soon as it has an answer. */
-export function flatOut(url: string, calls: Call[], connections: number): Promise<Timing> {
-  const queue = calls.values();
-  return timed(url, connections, (time) =>
-    Promise.all(
-      Array.from({ length: connections }, async () => {
-        for (const call of queue) await time(call);
-      }),
-    ),
+  await Promise.all(
+    Array.from({ length: connections }, async () => {
+      const connection = open(url);
+      for (const [i, bytes] of queue) {
+        let sent = perSecond ? start + (i * 1000) / perSecond : performance.now();
+        if (sent > performance.now()) {
+          await sleep(sent - performance.now());
+          sent = performance.now();
+        }
+        await connection.send(bytes);
+        latencies.push(performance.now() - sent);
+      }
+      connection.close();
+    }),
   );
-}
-
-/** Calls go out on schedule whether or not earlier ones were answered, so a stall shows in the latencies. */
-export function paced(url: string, calls: Call[], perSecond: number): Promise<Timing> {
-  return timed(url, 64, async (time) => {
-    const start = performance.now();
-    const sent = [];
-    for (const [i, call] of calls.entries()) {
-      if (performance.now() < start + (i * 1000) / perSecond) await sleep(1);
-      sent.push(time(call));
-    }
-    await Promise.all(sent);
-  });
+  return { seconds: (performance.now() - start) / 1000, latencies };
 }

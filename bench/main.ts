@@ -9,7 +9,7 @@ import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { LedgerClient, loadSigner } from "../src/index.js";
 import { pathsIn } from "../src/ledger/paths.js";
-import { type Call, flatOut, paced, type Timing } from "./load.js";
+import { drive, request, type Timing } from "./load.js";
 import { Gateways, verificationRate } from "./workload.js";
 
 const { values: options } = parseArgs({
@@ -57,16 +57,19 @@ async function run(url: string): Promise<void> {
   async function post(
     count: number,
     perRequest: number,
-    drive: (calls: Call[]) => Promise<Timing>,
-    extra?: object,
+    { connections, perSecond, extra }: { connections: number; perSecond?: number; extra?: object },
   ): Promise<Measure> {
     const receipts = await gateways.sign(count, extra);
     const calls = [];
     for (let i = 0; i < count; i += perRequest) {
       const text = receipts.slice(i, i + perRequest).join();
-      calls.push({ path: "/v1/receipts", body: Buffer.from(perRequest > 1 ? `[${text}]` : text) });
+      calls.push(request("/v1/receipts", perRequest > 1 ? `[${text}]` : text));
     }
-    return { count, timing: await drive(calls) };
+    const before = await client.treeHead();
+    const timing = await drive(url, calls, connections, perSecond);
+    const logged = (await client.treeHead()).size - before.size;
+    if (logged !== count) throw new Error(`${logged} of ${count} receipts were logged`);
+    return { count, timing };
   }
   async function whole(count: number, work: () => unknown): Promise<Measure> {
     const start = performance.now();
@@ -82,21 +85,21 @@ async function run(url: string): Promise<void> {
     const count = RECEIPTS / 2;
     return {
       count,
-      timing: await flatOut(
+      timing: await drive(
         url,
-        Array.from({ length: count }, () => ({ path: path() })),
+        Array.from({ length: count }, () => request(path())),
         32,
       ),
     };
   }
 
   const measures: Record<string, () => Promise<Measure>> = {
-    "batches of 100, 16 connections": () => post(RECEIPTS, 100, (calls) => flatOut(url, calls, 16)),
-    "one per request, 128 connections": () => post(RECEIPTS / 2, 1, (calls) => flatOut(url, calls, 128)),
-    "one per request, 1 connection": () => post(2000, 1, (calls) => flatOut(url, calls, 1)),
-    "one per request, paced at 1,000/s": () => post(3000, 1, (calls) => paced(url, calls, 1000)),
+    "batches of 100, 16 connections": () => post(RECEIPTS, 100, { connections: 16 }),
+    "one per request, 128 connections": () => post(RECEIPTS / 2, 1, { connections: 128 }),
+    "one per request, 1 connection": () => post(2000, 1, { connections: 1 }),
+    "one per request, paced at 1,000/s": () => post(3000, 1, { connections: 64, perSecond: 1000 }),
     "60 kB receipts, batches of 10": () =>
-      post(2000, 10, (calls) => flatOut(url, calls, 8), { notes: randomBytes(30_000).toString("hex") }),
+      post(2000, 10, { connections: 8, extra: { notes: randomBytes(30_000).toString("hex") } }),
     "client append(), concurrent": async () => {
       const receipts = (await gateways.sign(RECEIPTS)).map((text) => JSON.parse(text) as object);
       return whole(RECEIPTS, () => Promise.all(receipts.map((receipt) => client.append(receipt))));
@@ -130,7 +133,7 @@ async function run(url: string): Promise<void> {
   };
 
   // Unmeasured, so that the server's code is compiled.
-  await post(10_000, 100, (calls) => flatOut(url, calls, 16));
+  await post(10_000, 100, { connections: 16 });
   const rates: number[] = [];
   const results = Object.entries(measures)
     .filter(([name]) => name.includes(options.only))

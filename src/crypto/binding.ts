@@ -1,3 +1,5 @@
+export type EncodingName = "base64" | "base64url" | "hex";
+
 /** What a platform supplies. Every binding gives the same answer on every input. */
 export interface Binding {
   /** SHA-256 of the parts, joined. */
@@ -8,4 +10,13 @@ export interface Binding {
    */
   verify: (signature: Uint8Array, message: Uint8Array, publicKey: Uint8Array) => boolean;
   keyPair: (seed: Uint8Array) => { publicKey: Uint8Array; sign: (message: Uint8Array) => Uint8Array };
+
+  // Conversions are here too, since Node's own are several times faster than any portable ones.
+  /** Bytes that may hold anything, and may share their buffer with others. */
+  allocate: (length: number) => Uint8Array;
+  utf8: (text: string) => Uint8Array;
+  /** Base64 is padded, base64url is not, and hex is lowercase. */
+  encode: (bytes: Uint8Array, encoding: EncodingName) => string;
+  /** For text that `encode` cannot have written, it may throw or return anything. */
+  decode: (text: string, encoding: EncodingName) => Uint8Array;
 }

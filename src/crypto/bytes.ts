@@ -1,11 +1,11 @@
-import * as base from "@scure/base";
+import { binding } from "#crypto";
 import { CounterfoilError } from "../errors.js";
+import type { EncodingName } from "./binding.js";
 
-const encoder = new TextEncoder();
 const decoder = new TextDecoder("utf-8", { fatal: true });
 
 export function utf8(text: string): Uint8Array {
-  return encoder.encode(text);
+  return binding.utf8(text);
 }
 
 /** Drops a leading byte-order mark. */
@@ -23,13 +23,15 @@ export interface Encoding {
   decode(text: string, length?: number): Uint8Array | undefined;
 }
 
-function oneSpelling(coder: base.BytesCoder): Encoding {
+function oneSpelling(name: EncodingName): Encoding {
   return {
-    encode: (bytes) => coder.encode(bytes),
+    encode: (bytes) => binding.encode(bytes, name),
     decode(text, length) {
       try {
-        const bytes = coder.decode(text);
-        return bytes.length === (length ?? bytes.length) && coder.encode(bytes) === text ? bytes : undefined;
+        const bytes = binding.decode(text, name);
+        return bytes.length === (length ?? bytes.length) && binding.encode(bytes, name) === text
+          ? bytes
+          : undefined;
       } catch {
         return undefined;
       }
@@ -37,11 +39,11 @@ function oneSpelling(coder: base.BytesCoder): Encoding {
   };
 }
 
-export const base64 = oneSpelling(base.base64);
+export const base64 = oneSpelling("base64");
 /** Unpadded. */
-export const base64url = oneSpelling(base.base64urlnopad);
+export const base64url = oneSpelling("base64url");
 /** Lowercase. */
-export const hex = oneSpelling(base.hex);
+export const hex = oneSpelling("hex");
 
 export function equalBytes(a: Uint8Array, b: Uint8Array): boolean {
   return a.length === b.length && a.every((byte, i) => byte === b[i]);
@@ -59,8 +61,8 @@ export function concat(parts: readonly Uint8Array[]): Uint8Array<ArrayBuffer> {
 
 /** Eight bytes, big-endian. */
 export function uint64(value: number): Uint8Array {
-  const bytes = new Uint8Array(8);
-  for (let i = 7, rest = value; rest > 0; i--, rest = Math.floor(rest / 256)) bytes[i] = rest % 256;
+  const bytes = binding.allocate(8);
+  for (let i = 7, rest = value; i >= 0; i--, rest = Math.floor(rest / 256)) bytes[i] = rest % 256;
   return bytes;
 }
 

@@ -13,6 +13,11 @@ const sodium = createRequire(import.meta.url)("sodium-native") as Sodium;
 /** Joining short parts here spares an allocation that costs more than the hash. */
 const scratch = new Uint8Array(4096);
 
+/** sodium-native cannot read shared memory, and would give no verdict. */
+function unshared(bytes: Uint8Array): Uint8Array {
+  return bytes.buffer instanceof SharedArrayBuffer ? Uint8Array.from(bytes) : bytes;
+}
+
 export const binding: Binding = {
   sha256(...parts) {
     let length = 0;
@@ -33,10 +38,7 @@ export const binding: Binding = {
   verify(signature, message, publicKey) {
     // sodium-native ignores whatever follows the 64th byte of a signature.
     if (signature.length !== 64 || publicKey.length !== 32) return false;
-    // It also cannot read shared memory, and would give no verdict.
-    const own = (bytes: Uint8Array) =>
-      bytes.buffer instanceof SharedArrayBuffer ? Uint8Array.from(bytes) : bytes;
-    return sodium.crypto_sign_verify_detached(own(signature), own(message), own(publicKey));
+    return sodium.crypto_sign_verify_detached(unshared(signature), unshared(message), unshared(publicKey));
   },
 
   keyPair(seed) {
@@ -52,4 +54,9 @@ export const binding: Binding = {
       },
     };
   },
+
+  allocate: (length) => Buffer.allocUnsafe(length),
+  utf8: (text) => Buffer.from(text),
+  encode: (bytes, encoding) => (Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes)).toString(encoding),
+  decode: (text, encoding) => Buffer.from(text, encoding),
 };

@@ -1,9 +1,12 @@
 import * as ed from "@noble/ed25519";
 import { sha256, sha512 } from "@noble/hashes/sha2.js";
-import { bytesToHex, concatBytes } from "@noble/hashes/utils.js";
+import { bytesToHex, concatBytes, utf8ToBytes } from "@noble/hashes/utils.js";
+import { base64, base64urlnopad, hex } from "@scure/base";
 import type { Binding } from "./binding.js";
 
 ed.hashes.sha512 = sha512;
+
+const CODERS = { base64, base64url: base64urlnopad, hex };
 
 function littleEndian(bytes: Uint8Array): bigint {
   return BigInt(`0x${bytesToHex(Uint8Array.from(bytes).reverse())}`);
@@ -36,4 +39,9 @@ export const binding: Binding = {
     const secretKey = Uint8Array.from(seed);
     return { publicKey: ed.getPublicKey(secretKey), sign: (message) => ed.sign(message, secretKey) };
   },
+
+  allocate: (length) => new Uint8Array(length),
+  utf8: utf8ToBytes,
+  encode: (bytes, encoding) => CODERS[encoding].encode(bytes),
+  decode: (text, encoding) => CODERS[encoding].decode(text),
 };

@@ -15,8 +15,11 @@ export interface Job {
 export interface Results {
   /** For each checked entry, its leaf hash and then its leaf. */
   bytes: Uint8Array<ArrayBuffer>;
-  items: ((Omit<Checked, "leaf" | "leafHash"> & { length: number }) | Refused)[];
+  /** A list of `Item`, as JSON: parsing that is twice as quick as cloning it. */
+  items: string;
 }
+
+type Item = (Omit<Checked, "leaf" | "leafHash"> & { length: number }) | Refused;
 
 export function packJob(items: readonly Uint8Array[], newKeys: Job["newKeys"]): Job {
   return { newKeys, bytes: concat(items), lengths: items.map((item) => item.length) };
@@ -28,18 +31,18 @@ export function unpackJob({ bytes, lengths }: Job): Uint8Array[] {
 
 export function packResults(results: readonly (Checked | Refused)[]): Results {
   const parts: Uint8Array[] = [];
-  const items = results.map((result) => {
+  const items = results.map((result): Item => {
     if ("error" in result) return result;
     const { leafHash, leaf, hash, claims, signature } = result;
     parts.push(leafHash, leaf);
     return { hash, claims, signature, length: leaf.length };
   });
-  return { bytes: concat(parts), items };
+  return { bytes: concat(parts), items: JSON.stringify(items) };
 }
 
 export function unpackResults({ bytes, items }: Results): (Checked | Refused)[] {
   const take = cursor(bytes);
-  return items.map((item) => {
+  return (JSON.parse(items) as Item[]).map((item) => {
     if ("error" in item) return item;
     const { hash, claims, signature, length } = item;
     return { leafHash: take(HASH_BYTES), leaf: take(length), hash, claims, signature };

@@ -9,6 +9,6 @@ const keys = { withId: (id: string) => keysById.get(id) ?? [] };
 
 port.on("message", (job: Job) => {
   for (const { id, publicKey } of job.newKeys) keysById.set(id, [...keys.withId(id), publicKey]);
-  const results = packResults(unpackJob(job).map((bytes) => check(bytes, keys)));
+  const results = packResults(check(unpackJob(job), keys));
   port.postMessage(results, [results.bytes.buffer]);
 });

@@ -7,54 +7,30 @@ import type { TreeHead } from "../merkle/verify.js";
 import type { Claims } from "../receipt/entry.js";
 import type { Store, Write } from "../store/store.js";
 import { parseStored, readStored } from "./entries.js";
+import { type HashRow, readHashRows } from "./hash-index.js";
 import * as layout from "./layout.js";
 
 // Everything that follows from the entries: tiles and indexes. Appending and rebuilding share this code.
 
-export interface Derivable {
+export interface NewEntry {
+  leaf: Uint8Array;
+  leafHash: Uint8Array;
   /** The `receipt_hash`. */
   hash: string;
-  leafHash: Uint8Array;
   claims: Claims;
 }
 
-/** What the hash index holds for some receipt hashes, by their first half. */
-export class HashIndex {
-  readonly #values = new Map<string, Uint8Array | undefined>();
-
-  static async read(store: Pick<Store, "get">, hashes: readonly string[]): Promise<HashIndex> {
-    const index = new HashIndex();
-    const values = await store.get(hashes.map(layout.hashKey));
-    hashes.forEach((hash, i) => {
-      if (values[i]) index.#values.set(halfOf(hash), values[i]);
-    });
-    return index;
-  }
-
-  /** Where this hash may be; half a hash can be made to collide. */
-  candidates(hash: string): number[] {
-    return layout.decodeIndexes(this.#values.get(halfOf(hash)));
-  }
-
-  /** For a hash that was among those read. */
-  add(hash: string, index: number): Write {
-    const half = halfOf(hash);
-    const earlier = this.#values.get(half);
-    const value = earlier ? concat([earlier, uint64(index)]) : uint64(index);
-    this.#values.set(half, value);
-    return { key: layout.hashKey(hash), value };
-  }
-}
-
-function halfOf(hash: string): string {
-  return hash.slice(0, -32);
+export interface Indexed<Entry = NewEntry> {
+  entry: Entry;
+  row: HashRow;
 }
 
 /** Appends the entries to the tree, and returns their tiles and indexes. Once those are committed, tell the tree. */
-export function derive(tree: Tree, entries: readonly Derivable[], hashes: HashIndex): Write[] {
+export function derive(tree: Tree, entries: readonly Indexed[]): Write[] {
   const writes: Write[] = [];
-  for (const { hash, leafHash, claims } of entries) {
-    writes.push(hashes.add(hash, tree.size));
+  for (const { entry, row } of entries) {
+    const { leafHash, claims } = entry;
+    writes.push(row.add(tree.size));
     if (claims.control) {
       const { sequence } = claims.control;
       writes.push({ key: layout.controlKey(sequence), value: uint64(tree.size) });
@@ -98,11 +74,7 @@ export async function rebuildDerived(store: Store, head: TreeHead): Promise<void
   while (tree.size < head.size) {
     const stored = await readStored(store, tree.size, Math.min(tree.size + REBUILD_STEP, head.size));
     const entries = stored.map((entry) => ({ ...parseStored(entry), leafHash: leafHash(entry.leaf) }));
-    const hashes = await HashIndex.read(
-      store,
-      entries.map(({ hash }) => hash),
-    );
-    await store.commit(derive(tree, entries, hashes));
+    await store.commit(derive(tree, await readHashRows(store, entries)));
     tree.markSaved();
   }
   if (!equalBytes(tree.root(), head.root)) {

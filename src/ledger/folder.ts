@@ -14,7 +14,8 @@ import { signControl } from "../receipt/sign.js";
 import { openLevelStore } from "../store/level.js";
 import { createLastCheckpoint, openLastCheckpoint } from "./last-checkpoint.js";
 import { Ledger, type LedgerOptions } from "./ledger.js";
-import { closeParts, Log, type LogParts, type NewEntry } from "./log.js";
+import { closeParts, Log, type LogParts } from "./log.js";
+import type { NewEntry } from "./derived.js";
 import { pathsIn } from "./paths.js";
 
 /** The limit of an ML-DSA cosignature, which some witnesses use. */

@@ -1,4 +1,4 @@
-import { concat, readUint64, uint64, utf8 } from "../crypto/bytes.js";
+import { concat, hex, readUint64, uint64, utf8 } from "../crypto/bytes.js";
 import { CounterfoilError } from "../errors.js";
 import { joinEntries, splitEntries } from "../merkle/tile.js";
 import type { Write } from "../store/store.js";
@@ -20,7 +20,7 @@ export const DERIVED_VERSION_KEY = utf8("v");
 export const CONTROL_COUNT_KEY = utf8("n");
 const CONTROL = utf8("c");
 const TILE = utf8("t");
-const HASH = utf8("h");
+const HASH = hex.encode(utf8("h"));
 
 /** A run is named by its last index, so the first run at or after an index is the one that holds it. */
 export function runKey(lastIndex: number): Uint8Array {
@@ -36,12 +36,9 @@ export function tileKey(level: number, index: number): Uint8Array {
   return concat([TILE, Uint8Array.of(level), uint64(index)]);
 }
 
-/** Half a receipt hash. It holds every index whose hash begins so, and readers compare the whole. */
-export function hashKey(receiptHash: string): Uint8Array {
-  const key = Buffer.allocUnsafe(17);
-  key.set(HASH);
-  key.write(receiptHash.slice("sha256:".length), 1, 16, "hex");
-  return key;
+/** Holds the index of every entry whose receipt hash begins with these 32 hex digits. */
+export function hashKey(half: string): Uint8Array {
+  return Buffer.from(HASH + half, "hex");
 }
 
 export function decodeIndexes(value: Uint8Array | undefined): number[] {

@@ -138,7 +138,7 @@ export class Ledger {
         part.flatMap((each) => ("error" in each ? [] : each.index)),
       );
       for (const each of part)
-        results.push("error" in each ? each : { ...each, proof: prover.inclusion(each.index) });
+        results.push("error" in each ? each : Object.assign(each, { proof: prover.inclusion(each.index) }));
     }
     return { head, results };
   }

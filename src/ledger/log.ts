@@ -14,8 +14,9 @@ import { leafHash } from "../merkle/hash.js";
 import { Tree } from "../merkle/tree.js";
 import { hashOf } from "../receipt/json.js";
 import type { Store, Write } from "../store/store.js";
-import { type Derivable, derive, HashIndex, rebuildDerived, storedTiles } from "./derived.js";
+import { derive, type Indexed, type NewEntry, rebuildDerived, storedTiles } from "./derived.js";
 import { readStored, type StoredEntry } from "./entries.js";
+import { readHashRows } from "./hash-index.js";
 import * as layout from "./layout.js";
 
 /** The newest signed checkpoint, kept apart from the store so that a store that went back in time shows. */
@@ -39,10 +40,6 @@ export async function closeParts({ store, record }: LogParts): Promise<void> {
   await Promise.all([store.close(), record.close()]);
 }
 
-export interface NewEntry extends Derivable {
-  leaf: Uint8Array;
-}
-
 /** The stored log: entries, their tree and its signed head. It knows nothing of who may write. */
 export class Log {
   /** Runs ahead of `head` during a commit; readers keep to `head`'s size. */
@@ -61,10 +58,17 @@ export class Log {
 
   /** Writes a log's first entries to an empty store. */
   static async create(parts: LogParts, origin: string, entries: readonly NewEntry[]): Promise<void> {
-    await commit(parts, origin, Tree.empty(storedTiles(parts.store)), entries, new HashIndex(), parts.now(), [
-      { key: layout.PRIMARY_VERSION_KEY, value: uint64(layout.PRIMARY_VERSION) },
-      { key: layout.DERIVED_VERSION_KEY, value: uint64(layout.DERIVED_VERSION) },
-    ]);
+    await commit(
+      parts,
+      origin,
+      Tree.empty(storedTiles(parts.store)),
+      await readHashRows(parts.store, entries),
+      parts.now(),
+      [
+        { key: layout.PRIMARY_VERSION_KEY, value: uint64(layout.PRIMARY_VERSION) },
+        { key: layout.DERIVED_VERSION_KEY, value: uint64(layout.DERIVED_VERSION) },
+      ],
+    );
   }
 
   static async open(parts: LogParts): Promise<Log> {
@@ -102,14 +106,14 @@ export class Log {
   }
 
   /** For the sequencer, which must not queue behind readers. */
-  readHashIndex(hashes: readonly string[]): Promise<HashIndex> {
-    return HashIndex.read(this.#parts.store, hashes);
+  withHashRows<Entry extends NewEntry>(entries: readonly Entry[]): Promise<Indexed<Entry>[]> {
+    return readHashRows(this.#parts.store, entries);
   }
 
   /** One call at a time. After a rejection, never call it again: the tree is ahead of what may be stored. */
-  async append(entries: readonly NewEntry[], hashes: HashIndex): Promise<void> {
+  async append(entries: readonly Indexed[]): Promise<void> {
     this.#loggedAt = Math.max(this.#loggedAt, this.#parts.now());
-    this.#head = await commit(this.#parts, this.#head.origin, this.tree, entries, hashes, this.#loggedAt, []);
+    this.#head = await commit(this.#parts, this.#head.origin, this.tree, entries, this.#loggedAt, []);
   }
 
   /** Entries below the head's size, each checked against the tree. */
@@ -129,7 +133,8 @@ export class Log {
 
   /** The entry with this receipt hash among the first `size`. */
   async find(hash: string, size: number): Promise<StoredEntry | undefined> {
-    for (const index of (await HashIndex.read(this.#reads, [hash])).candidates(hash)) {
+    const [found] = await readHashRows(this.#reads, [{ hash }]);
+    for (const index of present(found).row.indexes) {
       const entry = index < size ? await this.entry(index) : undefined;
       if (entry && hashOf(entry.leaf) === hash) return entry;
     }
@@ -163,13 +168,16 @@ async function commit(
   { store, record, signer }: LogParts,
   origin: string,
   tree: Tree,
-  entries: readonly NewEntry[],
-  hashes: HashIndex,
+  entries: readonly Indexed[],
   loggedAt: number,
   extra: Write[],
 ): Promise<SignedHead> {
-  const runs = layout.encodeRuns({ first: tree.size, loggedAt, leaves: entries.map(({ leaf }) => leaf) });
-  const derived = derive(tree, entries, hashes);
+  const runs = layout.encodeRuns({
+    first: tree.size,
+    loggedAt,
+    leaves: entries.map(({ entry }) => entry.leaf),
+  });
+  const derived = derive(tree, entries);
   const head = await signCheckpoint(
     origin,
     { size: tree.size, root: tree.root() },

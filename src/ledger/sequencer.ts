@@ -1,10 +1,10 @@
 import { equalBytes } from "../crypto/bytes.js";
-import { CounterfoilError, failureOf, messageOf } from "../errors.js";
+import { CounterfoilError, failureOf, messageOf, present } from "../errors.js";
 import { readEntry } from "../receipt/entry.js";
 import { parseJson } from "../receipt/json.js";
 import { checkSignature, type Registry } from "../rules/registry.js";
 import type { Checked, Refused } from "./check.js";
-import type { HashIndex } from "./derived.js";
+import type { Indexed } from "./derived.js";
 import type { Log } from "./log.js";
 
 export interface Placed {
@@ -72,40 +72,39 @@ export class Sequencer {
   }
 
   async #commit(items: Waiting["items"]): Promise<(Placed | Refused)[]> {
-    const checked = items.filter((item): item is Checked => !("error" in item));
-    const hashes = await this.#log.readHashIndex(checked.map(({ hash }) => hash));
-    const known = await this.#findLogged(checked, hashes);
-    const fresh: Checked[] = [];
+    const checked = await this.#log.withHashRows(items.filter((item): item is Checked => !("error" in item)));
+    const known = await this.#findLogged(checked);
+    const fresh: Indexed[] = [];
 
-    const results = items.map((item): Placed | Refused => {
-      if ("error" in item) return item;
-      const { hash, claims } = item;
+    const placed = checked.map((indexed): Placed | Refused => {
+      const { hash, claims } = indexed.entry;
       // Before admission: a resend gets its proof even after its key was revoked.
       const first = known.get(hash);
       if (first !== undefined) return { index: first, hash, duplicate: true };
       const index = this.#log.head.size + fresh.length;
       try {
-        this.#registry.admit({ hash, claims, signedBy: this.#signerOf(item) }, index);
+        this.#registry.admit({ hash, claims, signedBy: this.#signerOf(indexed.entry) }, index);
       } catch (error) {
         return { error: failureOf(error) };
       }
       known.set(hash, index);
-      fresh.push(item);
+      fresh.push(indexed);
       return { index, hash, duplicate: false };
     });
 
-    if (fresh.length > 0) await this.#log.append(fresh, hashes);
-    return results;
+    if (fresh.length > 0) await this.#log.append(fresh);
+    let next = 0;
+    return items.map((item) => ("error" in item ? item : present(placed[next++])));
   }
 
-  /** The index only suggests a place; the tree says whether the very same bytes are there. */
-  async #findLogged(entries: Checked[], hashes: HashIndex): Promise<Map<string, number>> {
+  /** A row only suggests a place; the tree says whether the very same bytes are there. */
+  async #findLogged(checked: Indexed[]): Promise<Map<string, number>> {
     const known = new Map<string, number>();
-    for (const { hash, leafHash } of entries) {
-      for (const index of hashes.candidates(hash)) {
+    for (const { entry, row } of checked) {
+      for (const index of row.indexes) {
         if (index >= this.#log.head.size)
           throw new CounterfoilError("damaged", "the hash index points beyond the log");
-        if (equalBytes(await this.#log.tree.leaf(index), leafHash)) known.set(hash, index);
+        if (equalBytes(await this.#log.tree.leaf(index), entry.leafHash)) known.set(entry.hash, index);
       }
     }
     return known;

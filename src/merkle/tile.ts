@@ -1,4 +1,3 @@
-import { concat } from "../crypto/bytes.js";
 import { HASH_BYTES, nodeHash } from "./hash.js";
 
 // Tiles and entry bundles as c2sp.org/tlog-tiles defines them.
@@ -28,7 +27,15 @@ export function parseTilePath(path: string): Omit<TileId, "level"> | undefined {
 
 /** Each entry after its length, in two big-endian bytes. */
 export function joinEntries(entries: readonly Uint8Array[]): Uint8Array {
-  return concat(entries.flatMap((entry) => [Uint8Array.of(entry.length >> 8, entry.length & 0xff), entry]));
+  const bundle = new Uint8Array(entries.reduce((length, entry) => length + 2 + entry.length, 0));
+  let at = 0;
+  for (const entry of entries) {
+    bundle[at++] = entry.length >> 8;
+    bundle[at++] = entry.length & 0xff;
+    bundle.set(entry, at);
+    at += entry.length;
+  }
+  return bundle;
 }
 
 /** Undefined if the last entry is cut short. */

@@ -96,8 +96,9 @@ export function isControlType(type: string): boolean {
   return type.startsWith("ledger.");
 }
 
-/** `fields` is an entry without its signature. */
-export function readControl(type: string, fields: JsonObject): Control {
+export function readControl(type: string, receipt: JsonObject): Control {
+  const fields = { ...receipt };
+  delete fields.signature;
   const version = fields.format_version;
   if (type === "ledger.genesis.v1" && typeof version === "number" && version > LOG_FORMAT_VERSION) {
     throw new CounterfoilError(

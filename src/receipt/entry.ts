@@ -46,41 +46,54 @@ export interface Entry {
  */
 export function readEntry(receipt: Json): Entry {
   if (!isObject(receipt)) throw new CounterfoilError("malformed", "a receipt must be a JSON object");
-  const { signature: wrapper, ...fields } = receipt;
-  const flatWrapper = refuseOtherFormats(fields, wrapper);
-
-  const { type } = fields;
+  const wrapper = flatWrapperOf(receipt);
+  const { type } = receipt;
   if (typeof type !== "string" || type === "")
     throw new CounterfoilError("malformed", 'a receipt needs a "type" string');
-  const { signature, key } = readWrapper(flatWrapper, keyMemberOf(type));
+  const { signature, key, member } = readWrapper(wrapper, keyMemberOf(type));
 
-  // RFC 8785 §3.2.3: an object is its members in order. Both forms are joined from the same ones.
-  const names = Object.keys(receipt).sort();
-  const members = names.map((name) => `${canonical(name)}:${canonical(present(receipt[name]))}`);
-  const leaf = utf8(`{${members.join()}}`);
+  const text = canonical(receipt);
+  const leaf = utf8(text);
   if (leaf.length > MAX_ENTRY_BYTES) {
     throw new CounterfoilError(
       "entry_too_large",
       `the entry is ${leaf.length} bytes; the limit is ${MAX_ENTRY_BYTES}`,
     );
   }
-  const signed = utf8(`{${members.toSpliced(names.indexOf("signature"), 1).join()}}`);
 
-  const time =
-    type === APPROVAL
-      ? fields.approved_at
-      : type === ACTION
-        ? (fields.executed_at ?? fields.claimed_at)
-        : fields.timestamp;
+  const time = signedTimeOf(receipt);
   const claims = {
     type,
     key,
-    agent: optionalString(fields, "agent_id"),
-    approver: type === APPROVAL ? optionalString(fields, "approver_id") : undefined,
+    agent: optionalString(receipt, "agent_id"),
+    approver: type === APPROVAL ? optionalString(receipt, "approver_id") : undefined,
     time: typeof time === "string" ? parseTime(time) : undefined,
-    control: isControlType(type) ? readControl(type, fields) : undefined,
+    control: isControlType(type) ? readControl(type, receipt) : undefined,
   };
-  return { receipt, leaf, hash: hashOf(leaf), signed, signature, claims };
+  return {
+    receipt,
+    leaf,
+    hash: hashOf(leaf),
+    signed: utf8(without(member, text)),
+    signature,
+    claims,
+  };
+}
+
+/**
+ * The RFC 8785 form of an object is its members in order, so taking one out leaves the form of the rest;
+ * "type" sorts after "signature", so a comma always follows. This spares canonicalizing twice.
+ * The member's text holds the signature itself, which no signed message can: a second copy is a forgery's.
+ */
+function without(member: string, text: string): string {
+  const at = text.indexOf(member);
+  if (text.includes(member, at + 1)) throw rewrapped("the receipt holds its own signature object twice");
+  return text.slice(0, at) + text.slice(at + member.length);
+}
+
+function signedTimeOf(receipt: JsonObject): Json | undefined {
+  if (receipt.type === APPROVAL) return receipt.approved_at;
+  return receipt.type === ACTION ? (receipt.executed_at ?? receipt.claimed_at) : receipt.timestamp;
 }
 
 export function keyMemberOf(type: Json | undefined): "key_id" | "public_key" {
@@ -113,11 +126,11 @@ function foreignFormatOf(fields: JsonObject): string | undefined {
   return undefined;
 }
 
-function refuseOtherFormats(fields: JsonObject, wrapper: Json | undefined): JsonObject {
+function flatWrapperOf(receipt: JsonObject): JsonObject {
+  const { signature: wrapper, payload } = receipt;
   if (wrapper === undefined) throw new CounterfoilError("malformed", 'the receipt has no "signature"');
-  const { payload, ...beside } = fields;
-  const isEnvelope = isObject(payload) && Object.keys(beside).length === 0;
-  const signedFields = isEnvelope ? payload : fields;
+  const isEnvelope = isObject(payload) && Object.keys(receipt).length === 2;
+  const signedFields = isEnvelope ? payload : receipt;
   const format = foreignFormatOf(signedFields);
 
   if (!isEnvelope && isObject(wrapper)) {
@@ -130,25 +143,30 @@ function refuseOtherFormats(fields: JsonObject, wrapper: Json | undefined): Json
   throw new CounterfoilError("unsupported_format", `unsupported format: ${format ?? "not a flat receipt"}`);
 }
 
-function readWrapper(wrapper: JsonObject, keyMember: string): { signature: Uint8Array; key: KeyReference } {
-  const expected = `this type's signature object has exactly "alg", "sig" and "${keyMember}"`;
+/** `member` is the wrapper as it stands in the leaf. */
+function readWrapper(
+  wrapper: JsonObject,
+  keyMember: string,
+): { signature: Uint8Array; key: KeyReference; member: string } {
+  const expected = () => `this type's signature object has exactly "alg", "sig" and "${keyMember}"`;
   const stranger = Object.keys(wrapper).find(
     (name) => name !== "alg" && name !== "sig" && name !== keyMember,
   );
-  if (stranger !== undefined) throw rewrapped(`${expected}, and ${quote(stranger)} is not one of them`);
+  if (stranger !== undefined) throw rewrapped(`${expected()}, and ${quote(stranger)} is not one of them`);
 
   const { alg, sig, [keyMember]: key } = wrapper;
   if (typeof alg !== "string" || typeof sig !== "string" || typeof key !== "string") {
-    throw new CounterfoilError("malformed", `${expected}, each a string`);
+    throw new CounterfoilError("malformed", `${expected()}, each a string`);
   }
   if (alg !== "EdDSA") throw respelled(`"alg" must be "EdDSA", not ${quote(alg)}`);
   const signature = base64url.decode(sig, 64);
   if (!signature) throw respelled('"sig" must be 64 bytes in canonical base64url: 86 characters, no padding');
-  if (keyMember === "key_id") return { signature, key: { id: key } };
+  const member = `"signature":{"alg":"EdDSA","${keyMember}":${canonical(key)},"sig":"${sig}"},`;
+  if (keyMember === "key_id") return { signature, key: { id: key }, member };
   if (!base64url.decode(key, 32)) {
     throw respelled('"public_key" must be 32 bytes in canonical base64url: 43 characters, no padding');
   }
-  return { signature, key: { publicKey: key } };
+  return { signature, key: { publicKey: key }, member };
 }
 
 function optionalString(fields: JsonObject, name: string): string | undefined {

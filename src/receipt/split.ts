@@ -8,16 +8,15 @@ export interface Item {
   bytes: Uint8Array;
 }
 
-const byte = (char: string) => char.charCodeAt(0);
-const NEWLINE = byte("\n");
-const QUOTE = byte('"');
-const BACKSLASH = byte("\\");
-const COMMA = byte(",");
-const COLON = byte(":");
-const OPEN_OBJECT = byte("{");
-const CLOSE_OBJECT = byte("}");
-const OPEN_ARRAY = byte("[");
-const CLOSE_ARRAY = byte("]");
+const NEWLINE = 0x0a;
+const QUOTE = 0x22;
+const BACKSLASH = 0x5c;
+const COMMA = 0x2c;
+const COLON = 0x3a;
+const OPEN_OBJECT = 0x7b;
+const CLOSE_OBJECT = 0x7d;
+const OPEN_ARRAY = 0x5b;
+const CLOSE_ARRAY = 0x5d;
 
 function isSpace(code: number | undefined): boolean {
   return code === 0x20 || code === NEWLINE || code === 0x0d || code === 0x09;
@@ -67,19 +66,13 @@ export class Splitter {
     let start = 0;
     const finish = (end: number) => items.push(this.#finish(chunk.subarray(start, end)));
 
-    for (let at = 0; at < chunk.length; at++) {
-      at = this.#skipPlain(chunk, at);
-      const code = chunk[at];
-      if (code === undefined) break;
-
+    for (let at = this.#skipPlain(chunk, 0); at < chunk.length; at = this.#skipPlain(chunk, at + 1)) {
+      const code = chunk[at] ?? 0;
       if (code === NEWLINE) {
         if (this.#endsAt === "newline") finish(at);
         // JSON has no raw newline in a string, so an unclosed quote spoils one line only.
         this.#inString = this.#escaped = false;
         this.#line++;
-      } else if (this.#inString) {
-        this.#inString = this.#escaped || code !== QUOTE;
-        this.#escaped = !this.#escaped && code === BACKSLASH;
       } else if (!(this.#endsAt ? isSpace(code) : isPadding(code))) {
         if (this.#endsAt === "brace" && code === OPEN_OBJECT && this.#wasCutOff()) finish(at);
         if (!this.#endsAt) {
@@ -121,12 +114,22 @@ export class Splitter {
       const newline = chunk.indexOf(NEWLINE, from);
       return newline < 0 ? chunk.length : newline;
     }
-    let at = from;
-    if (this.#inString && !this.#escaped) {
-      while (at < chunk.length && chunk[at] !== QUOTE && chunk[at] !== BACKSLASH && chunk[at] !== NEWLINE)
-        at++;
+    if (!this.#inString) return from;
+    let escaped = this.#escaped;
+    for (let at = from; at < chunk.length; at++) {
+      const code = chunk[at];
+      if (code === NEWLINE) return at;
+      if (escaped) {
+        escaped = false;
+      } else if (code === BACKSLASH) {
+        escaped = true;
+      } else if (code === QUOTE) {
+        this.#inString = this.#escaped = false;
+        return at + 1;
+      }
     }
-    return at;
+    this.#escaped = escaped;
+    return chunk.length;
   }
 
   #begin(code: number): void {

@@ -1,15 +1,20 @@
-const RFC_3339 = /^(\d{4}-\d\d-\d\d)[Tt ]((?:[01]\d|2[0-3]):\d\d):(\d\d)(?:\.(\d+))?([Zz]|[+-]\d\d:\d\d)$/;
+const RFC_3339 =
+  /^(\d{4})-(\d\d)-(\d\d)[Tt ]([01]\d|2[0-3]):([0-5]\d):([0-5]\d|60)(?:\.(\d{1,3})\d*)?(?:[Zz]|([+-])([01]\d|2[0-3]):([0-5]\d))$/;
 
 /** An RFC 3339 time in any of its spellings, as Unix milliseconds, rounded down. Undefined for anything else. */
 export function parseTime(text: string): number | undefined {
-  const [, date, minute, second, fraction = "", zone] = RFC_3339.exec(text) ?? [];
-  if (date === undefined || zone === undefined) return undefined;
+  const match = RFC_3339.exec(text);
+  if (!match) return undefined;
+  const part = (i: number) => Number(match[i] ?? 0);
+
+  const date = new Date(0);
+  const midnight = date.setUTCFullYear(part(1), part(2) - 1, part(3));
+  // Date turns 30 February into a day in March.
+  if (date.getUTCMonth() !== part(2) - 1) return undefined;
+  const offset = (match[8] === "-" ? -1 : 1) * (part(9) * 60 + part(10));
   // A leap second counts as the last instant of its minute.
-  const seconds = second === "60" ? "59.999" : `${second}.${fraction.padEnd(3, "0").slice(0, 3)}`;
-  const time = Date.parse(`${date}T${minute}:${seconds}${zone.toUpperCase()}`);
-  // Date.parse turns 30 February into a day in March.
-  const realDay = new Date(date).getUTCDate() === Number(date.slice(8));
-  return realDay && !Number.isNaN(time) ? time : undefined;
+  const inMinute = Math.min(part(6) * 1000 + Number((match[7] ?? "").padEnd(3, "0")), 59_999);
+  return midnight + (part(4) * 60 + part(5) - offset) * 60_000 + inMinute;
 }
 
 /** RFC 3339 in UTC, with milliseconds only where there are some. */

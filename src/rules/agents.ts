@@ -1,8 +1,8 @@
 /** Whether `agent` fits a pattern in which `*` stands for any run of characters, and all else for itself. */
 export function matchesAgent(pattern: string, agent: string): boolean {
+  if (!pattern.includes("*")) return agent === pattern;
   const [first = "", ...pieces] = pattern.split("*");
-  const last = pieces.pop();
-  if (last === undefined) return agent === pattern;
+  const last = pieces.pop() ?? "";
   if (!agent.startsWith(first)) return false;
   // The earliest match of each piece leaves the most room for the rest, so nothing backtracks.
   let from = first.length;

@@ -56,28 +56,28 @@ export class Registry {
   #authorize({ claims, signedBy }: SignedEntry, index: number): Grant {
     const grant = this.keys.grantAt(signedBy, index);
     if (!grant) throw unknownKey(claims);
-    const who = `the key of ${quote(grant.name)}`;
+    const who = () => `the key of ${quote(grant.name)}`;
 
     // By position, not by time: a thief can backdate a timestamp.
     const revokedAt = this.keys.get(signedBy)?.revokedAt;
     if (revokedAt !== undefined) {
       throw new CounterfoilError(
         "revoked_key",
-        `${who} was revoked at entry ${revokedAt}; sign with a new key, registered by: ${registerCommand({ publicKey: "KEY" }, grant.role, grant.name)}`,
+        `${who()} was revoked at entry ${revokedAt}; sign with a new key, registered by: ${registerCommand({ publicKey: "KEY" }, grant.role, grant.name)}`,
       );
     }
     const role = roleFor(claims);
     if (grant.role !== role) {
       throw new CounterfoilError(
         "wrong_role",
-        `${who} has the role ${grant.role}, and ${quote(claims.type)} needs ${role}`,
+        `${who()} has the role ${grant.role}, and ${quote(claims.type)} needs ${role}`,
       );
     }
     const agent = claims.agent ?? grant.name;
     if (role === "gateway" && !grant.agents.some((pattern) => matchesAgent(pattern, agent))) {
       throw new CounterfoilError(
         "wrong_agent",
-        `${who} may not sign for the agent ${quote(agent)}; an admin can allow it with: ${addAgentCommand(grant, agent)}`,
+        `${who()} may not sign for the agent ${quote(agent)}; an admin can allow it with: ${addAgentCommand(grant, agent)}`,
       );
     }
     if (role === "approver" && claims.approver !== grant.name) {

@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import * as v from "valibot";
+import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { AppendReply, BatchReply, MAX_REQUEST_ENTRIES } from "../client/api.js";
 import { CounterfoilError, present } from "../errors.js";
 import type { Ledger, Logged } from "../ledger/ledger.js";
@@ -60,28 +61,40 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
       const { head, results } = await metrics.observe(() =>
         ledger.append(items?.map(({ bytes }) => bytes) ?? [body]),
       );
-      const signed = { tree_size: head.size, checkpoint: head.note };
+      reply.type("application/json; charset=utf-8");
 
       if (items) {
-        const located = results.map((result, i) => {
-          if (!("error" in result)) return toWire(result);
-          const place = lines
-            ? `line ${present(items[i]).line}`
-            : `item ${i + 1}, line ${present(items[i]).line}`;
-          return { error: { code: result.error.code, message: `${place}: ${result.error.message}` } };
+        const answers = results.map((result, i) => {
+          if (!("error" in result)) return `{${loggedMembers(result)}}`;
+          const { code, message } = result.error;
+          const { line } = present(items[i]);
+          const place = lines ? `line ${line}` : `item ${i + 1}, line ${line}`;
+          return JSON.stringify({ error: { code, message: `${place}: ${message}` } });
         });
-        return { ...signed, results: located } satisfies v.InferOutput<typeof BatchReply>;
+        // Encoded apart: the checkpoint's dash would make the whole a two-byte string, and slow to encode.
+        return Buffer.concat([
+          Buffer.from(`{${headMembers(head)},"results":[`),
+          Buffer.from(`${answers.join()}]}`),
+        ]);
       }
       const result = present(results[0]);
       if ("error" in result) return sendFailure(reply, result.error);
       reply.status(result.duplicate ? 200 : 201);
-      return { ...toWire(result), ...signed } satisfies v.InferOutput<typeof AppendReply>;
+      return `{${loggedMembers(result)},${headMembers(head)}}`;
     },
   });
 }
 
-function toWire({ index, hash, duplicate, proof }: Logged) {
-  return { index, receipt_hash: hash, duplicate, findings: [], proof };
+// A reply is twice the size of its receipts and nearly all base64, which needs no escaping. Joining it by hand
+// takes a third of the time that JSON.stringify does.
+
+function loggedMembers({ index, hash, duplicate, proof }: Logged): string {
+  const hashes = proof.length > 0 ? `"${proof.join('","')}"` : "";
+  return `"index":${index},"receipt_hash":"${hash}","duplicate":${String(duplicate)},"findings":[],"proof":[${hashes}]`;
+}
+
+function headMembers({ size, note }: SignedHead): string {
+  return `"tree_size":${size},"checkpoint":${JSON.stringify(note)}`;
 }
 
 /** Throws before anything is logged if the batch is too long, or its array is not closed. */
