@@ -39,6 +39,13 @@ try {
   rmSync(scratch, { recursive: true });
 }
 
+interface Load {
+  connections: number;
+  perSecond?: number;
+  extra?: object;
+  write?: (receipt: unknown) => string;
+}
+
 interface Measure {
   count: number;
   timing: Timing;
@@ -57,9 +64,9 @@ async function run(url: string): Promise<void> {
   async function post(
     count: number,
     perRequest: number,
-    { connections, perSecond, extra }: { connections: number; perSecond?: number; extra?: object },
+    { connections, perSecond, extra, write }: Load,
   ): Promise<Measure> {
-    const receipts = await gateways.sign(count, extra);
+    const receipts = await gateways.sign(count, extra, write);
     const calls = [];
     for (let i = 0; i < count; i += perRequest) {
       const text = receipts.slice(i, i + perRequest).join();
@@ -95,6 +102,7 @@ async function run(url: string): Promise<void> {
 
   const measures: Record<string, () => Promise<Measure>> = {
     "batches of 100, 16 connections": () => post(RECEIPTS, 100, { connections: 16 }),
+    "batches of 100, names unsorted": () => post(RECEIPTS, 100, { connections: 16, write: JSON.stringify }),
     "one per request, 128 connections": () => post(RECEIPTS / 2, 1, { connections: 128 }),
     "one per request, 1 connection": () => post(2000, 1, { connections: 1 }),
     "one per request, paced at 1,000/s": () => post(3000, 1, { connections: 64, perSecond: 1000 }),

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { createRequire } from "node:module";
-import { canonical } from "../src/receipt/json.js";
+import { canonical, type Json } from "../src/receipt/json.js";
 import { ReceiptChain, type Signer, signerFromSeed, toolCall } from "../src/index.js";
 
 const TOOLS = ["lookup_flights", "hold_seat", "confirm_booking", "issue_refund"];
@@ -18,33 +18,38 @@ export class Gateways {
   }
 
   /** New receipts as JSON text, with any `extra` fields. */
-  async sign(count: number, extra: object = {}): Promise<string[]> {
+  async sign(
+    count: number,
+    extra: object = {},
+    write: (receipt: Json) => string = canonical,
+  ): Promise<string[]> {
     const receipts = [];
     while (receipts.length < count) {
       for (const { agent, chain } of this.all.slice(0, count - receipts.length)) {
         const call = this.#calls++;
         const tool = TOOLS[call % TOOLS.length] ?? "";
         const fields = toolCall({ agent, tool, args: { call }, result: [call], policy: "travel-policy-v3" });
-        receipts.push(canonical(await chain.sign({ ...fields, ...extra })));
+        receipts.push(write(await chain.sign({ ...fields, ...extra })));
       }
     }
     return receipts;
   }
 }
 
-/** Verifications a second of one core, straight on libsodium, for a message of a receipt's size. */
+/** Verifications a second of one core, straight on libsodium, of distinct messages of a receipt's size. */
 export async function verificationRate(): Promise<number> {
   const sodium = createRequire(import.meta.url)("sodium-native") as {
     crypto_sign_verify_detached: (...parts: Uint8Array[]) => boolean;
   };
   const signer = signerFromSeed(randomBytes(32));
-  const message = randomBytes(440);
-  const signature = await signer.sign(message);
-  const count = 10_000;
+  const messages = Array.from({ length: 15_000 }, () => randomBytes(440));
+  const signed = await Promise.all(
+    messages.map(async (message) => [Buffer.from(await signer.sign(message)), message]),
+  );
   const start = performance.now();
-  for (let i = 0; i < count; i++) {
-    if (!sodium.crypto_sign_verify_detached(signature, message, signer.publicKey))
-      throw new Error("no verification");
+  for (const parts of signed) {
+    if (!sodium.crypto_sign_verify_detached(...parts, signer.publicKey))
+      throw new Error("a signature failed");
   }
-  return (count / (performance.now() - start)) * 1000;
+  return (signed.length / (performance.now() - start)) * 1000;
 }

@@ -122,3 +122,9 @@ export function present<T>(value: T | undefined): T {
   if (value === undefined) throw new Error("a value that must exist is missing");
   return value;
 }
+
+/** Keeps a promise that fails before its turn from counting as an unhandled rejection. */
+export function awaitedLater<T>(promise: Promise<T>): Promise<T> {
+  promise.catch(() => undefined);
+  return promise;
+}

@@ -18,8 +18,13 @@ export const ErrorReply = v.object({ error: v.object({ code: v.string(), message
 const logged = { index: Count, receipt_hash: Hash, duplicate: v.boolean(), findings: Findings, proof: Proof };
 const head = { tree_size: Count, checkpoint: Checkpoint };
 
-export const AppendReply = v.object({ ...logged, ...head });
-export const BatchReply = v.object({ ...head, results: v.array(v.union([v.object(logged), ErrorReply])) });
+const grown = {
+  ...head,
+  consistency: v.optional(described(Proof, "From the size given as since, unless that is beyond tree_size.")),
+};
+
+export const AppendReply = v.object({ ...logged, ...grown });
+export const BatchReply = v.object({ ...grown, results: v.array(v.union([v.object(logged), ErrorReply])) });
 
 export const TreeHeadReply = v.object({
   ...head,

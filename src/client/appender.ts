@@ -3,7 +3,7 @@ import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { concat } from "../crypto/bytes.js";
 import { CounterfoilError, present } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
-import { checkInclusion, type Proof } from "../merkle/verify.js";
+import { checkInclusion, type Memo, type Proof } from "../merkle/verify.js";
 import type { Entry } from "../receipt/entry.js";
 import { BatchReply, type Finding } from "./api.js";
 import type { History } from "./history.js";
@@ -56,14 +56,18 @@ export class Appender {
 
   async #send(): Promise<void> {
     let settling = Promise.resolve();
+    // The size that the next checkpoint will most likely be compared with. Asking now saves a round trip.
+    let since = this.#history.newest?.size;
     while (this.#queue.length > 0) {
       const batch = this.#takeBatch();
       try {
         const body = concat(batch.flatMap(({ leaf }) => [leaf, NEWLINE]));
-        const reply = await this.#transport.json(BatchReply, { path: "v1/receipts", body });
+        const path = since === undefined ? "v1/receipts" : `v1/receipts?since=${since}`;
+        const reply = await this.#transport.json(BatchReply, { path, body });
         // The ledger works on the next batch while this one's proofs are checked.
         await settling;
-        settling = this.#settle(batch, reply);
+        settling = this.#settle(batch, reply, since);
+        since = reply.tree_size;
       } catch (error) {
         // Sending what is queued behind would put it ahead of this batch.
         for (const { reject } of [...batch, ...this.#queue.splice(0)]) reject(error);
@@ -80,7 +84,11 @@ export class Appender {
     return this.#queue.splice(0, overflow < 0 ? Infinity : overflow);
   }
 
-  async #settle(batch: Queued[], { checkpoint: note, results }: Reply): Promise<void> {
+  async #settle(
+    batch: Queued[],
+    { checkpoint: note, consistency, results }: Reply,
+    since: number | undefined,
+  ): Promise<void> {
     let checkpoint;
     try {
       if (results.length !== batch.length) {
@@ -89,11 +97,12 @@ export class Appender {
           `the ledger answered ${batch.length} entries with ${results.length} results`,
         );
       }
-      checkpoint = await this.#history.accept(note);
+      checkpoint = await this.#history.accept(note, { from: since, proof: consistency });
     } catch (error) {
       for (const { reject } of batch) reject(error);
       return;
     }
+    const memo: Memo = [];
     for (const [i, { leaf, hash, resolve, reject }] of batch.entries()) {
       const result = present(results[i]);
       try {
@@ -101,7 +110,7 @@ export class Appender {
         if ("error" in result)
           throw errorFrom({ ...result.error, message: result.error.message.replace(/^line \d+: /, "") });
         const { index, duplicate, findings, proof } = result;
-        checkInclusion(leafHash(leaf), index, proof, checkpoint);
+        checkInclusion(leafHash(leaf), index, proof, checkpoint, memo);
         resolve({ index, receiptHash: hash, duplicate, findings, proof, checkpoint });
       } catch (error) {
         reject(error);

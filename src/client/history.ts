@@ -1,9 +1,15 @@
 import { type Checkpoint, openCheckpoint } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { CounterfoilError, within } from "../errors.js";
-import { checkConsistency } from "../merkle/verify.js";
+import { checkConsistency, type Proof } from "../merkle/verify.js";
 import { ConsistencyReply } from "./api.js";
 import type { Transport } from "./transport.js";
+
+/** A proof that came with a checkpoint: that it extends the tree of size `from`. */
+interface Offered {
+  from?: number | undefined;
+  proof?: Proof | undefined;
+}
 
 /** Holds a ledger to one history: every checkpoint it shows must be consistent with all it showed before. */
 export class History {
@@ -22,7 +28,7 @@ export class History {
   }
 
   /** Replies overtake each other, so an older checkpoint is fine if the newest extends it. */
-  async accept(note: string): Promise<Checkpoint> {
+  async accept(note: string, offered: Offered = {}): Promise<Checkpoint> {
     const checkpoint = note === this.#newest?.note ? this.#newest : openCheckpoint(note, this.#trust);
     // If another call moved the newest meanwhile, the two have not been compared yet.
     for (let known; known !== this.#newest;) {
@@ -32,19 +38,20 @@ export class History {
         await this.#checkExtends(checkpoint, known);
         return checkpoint;
       }
-      await this.#checkExtends(known, checkpoint);
+      await this.#checkExtends(known, checkpoint, offered.from === known.size ? offered.proof : undefined);
     }
     return (this.#newest = checkpoint);
   }
 
-  async #checkExtends(older: Checkpoint, newer: Checkpoint): Promise<void> {
+  async #checkExtends(older: Checkpoint, newer: Checkpoint, offered?: Proof): Promise<void> {
     if (older.origin !== newer.origin) {
       throw new CounterfoilError(
         "inconsistent_log",
         `this address has answered as both ${older.origin} and ${newer.origin}`,
       );
     }
-    const proof = older.size === newer.size ? [] : await this.#fetchProof(older.size, newer.size);
+    const proof =
+      older.size === newer.size ? [] : (offered ?? (await this.#fetchProof(older.size, newer.size)));
     within(
       "the ledger has shown two histories",
       () => checkConsistency(older, newer, proof),
@@ -52,7 +59,7 @@ export class History {
     );
   }
 
-  async #fetchProof(first: number, second: number): Promise<readonly string[]> {
+  async #fetchProof(first: number, second: number): Promise<Proof> {
     try {
       return (
         await this.#transport.json(ConsistencyReply, {

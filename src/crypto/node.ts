@@ -10,8 +10,20 @@ interface Sodium {
 
 const sodium = createRequire(import.meta.url)("sodium-native") as Sodium;
 
-/** Joining short parts here spares an allocation that costs more than the hash. */
-const scratch = new Uint8Array(4096);
+/** Joining parts here spares an allocation that costs more than the hash. The largest leaf fits, with its prefix. */
+const scratch = new Uint8Array(65_536);
+
+function join(parts: Uint8Array[]): Uint8Array {
+  let length = 0;
+  for (const part of parts) length += part.length;
+  const joined = length <= scratch.length ? scratch.subarray(0, length) : new Uint8Array(length);
+  let offset = 0;
+  for (const part of parts) {
+    joined.set(part, offset);
+    offset += part.length;
+  }
+  return joined;
+}
 
 /** sodium-native cannot read shared memory, and would give no verdict. */
 function unshared(bytes: Uint8Array): Uint8Array {
@@ -20,16 +32,8 @@ function unshared(bytes: Uint8Array): Uint8Array {
 
 export const binding: Binding = {
   sha256(...parts) {
-    let length = 0;
-    for (const part of parts) length += part.length;
-    const joined = length <= scratch.length ? scratch.subarray(0, length) : new Uint8Array(length);
-    let offset = 0;
-    for (const part of parts) {
-      joined.set(part, offset);
-      offset += part.length;
-    }
     // A digest returned as a Buffer takes three times as long as one returned as text.
-    const text = hash("sha256", joined, "binary");
+    const text = hash("sha256", parts.length === 1 && parts[0] ? parts[0] : join(parts), "binary");
     const digest = new Uint8Array(32);
     for (let i = 0; i < 32; i++) digest[i] = text.charCodeAt(i);
     return digest;

@@ -1,5 +1,6 @@
 import { concat } from "../crypto/bytes.js";
 import { HASH_BYTES } from "../merkle/hash.js";
+import type { Claims } from "../receipt/entry.js";
 import type { KeyTable } from "../rules/keys.js";
 import type { Checked, Refused } from "./check.js";
 
@@ -15,11 +16,21 @@ export interface Job {
 export interface Results {
   /** For each checked entry, its leaf hash and then its leaf. */
   bytes: Uint8Array<ArrayBuffer>;
-  /** A list of `Item`, as JSON: parsing that is twice as quick as cloning it. */
-  items: string;
+  items: (Row | Refused)[];
 }
 
-type Item = (Omit<Checked, "leaf" | "leafHash"> & { length: number }) | Refused;
+/** A list of plain values crosses in a fraction of the time that nested objects take. */
+type Row = [
+  leafLength: number,
+  hash: string,
+  signature: Checked["signature"],
+  type: string,
+  keyId: string | undefined,
+  agent: Claims["agent"],
+  approver: Claims["approver"],
+  time: Claims["time"],
+  control: Claims["control"],
+];
 
 export function packJob(items: readonly Uint8Array[], newKeys: Job["newKeys"]): Job {
   return { newKeys, bytes: concat(items), lengths: items.map((item) => item.length) };
@@ -31,20 +42,34 @@ export function unpackJob({ bytes, lengths }: Job): Uint8Array[] {
 
 export function packResults(results: readonly (Checked | Refused)[]): Results {
   const parts: Uint8Array[] = [];
-  const items = results.map((result): Item => {
+  const items = results.map((result): Row | Refused => {
     if ("error" in result) return result;
     const { leafHash, leaf, hash, claims, signature } = result;
+    const { type, key, agent, approver, time, control } = claims;
     parts.push(leafHash, leaf);
-    return { hash, claims, signature, length: leaf.length };
+    return [
+      leaf.length,
+      hash,
+      signature,
+      type,
+      "id" in key ? key.id : undefined,
+      agent,
+      approver,
+      time,
+      control,
+    ];
   });
-  return { bytes: concat(parts), items: JSON.stringify(items) };
+  return { bytes: concat(parts), items };
 }
 
 export function unpackResults({ bytes, items }: Results): (Checked | Refused)[] {
   const take = cursor(bytes);
-  return (JSON.parse(items) as Item[]).map((item) => {
-    if ("error" in item) return item;
-    const { hash, claims, signature, length } = item;
+  return items.map((item) => {
+    if (!Array.isArray(item)) return item;
+    const [length, hash, signature, type, id, agent, approver, time, control] = item;
+    // An entry that carries its key gets this far only if that key made the signature.
+    const key = id === undefined ? { publicKey: signature as string } : { id };
+    const claims = { type, key, agent, approver, time, control };
     return { leafHash: take(HASH_BYTES), leaf: take(length), hash, claims, signature };
   });
 }

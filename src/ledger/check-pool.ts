@@ -58,8 +58,8 @@ export class CheckPool {
 
   check(items: readonly Uint8Array[]): Promise<(Checked | Refused)[]> {
     return new Promise((resolve, reject) => {
-      this.#waiting.push({ items, resolve, reject });
-      this.#dispatch();
+      // After this turn of the event loop, which may bring more. With others waiting, a dispatch is due already.
+      if (this.#waiting.push({ items, resolve, reject }) === 1) setImmediate(() => this.#dispatch());
     });
   }
 
@@ -86,7 +86,7 @@ export class CheckPool {
     }
   }
 
-  /** Small slices that queued up travel together: a message costs about as much as parsing an entry. */
+  /** Small slices travel together: a message costs more than parsing an entry. */
   #takeJob(): Slice[] {
     let entries = 0;
     let bytes = 0;

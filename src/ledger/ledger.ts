@@ -1,11 +1,10 @@
 import { availableParallelism } from "node:os";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import pLimit from "p-limit";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
-import { CounterfoilError, within } from "../errors.js";
+import { awaitedLater, CounterfoilError, within } from "../errors.js";
 import type { Proof } from "../merkle/verify.js";
 import { checkSignature, Registry } from "../rules/registry.js";
-import type { Refused } from "./check.js";
+import type { Checked, Refused } from "./check.js";
 import { CheckPool, slicesOf } from "./check-pool.js";
 import { parseStored } from "./entries.js";
 import { closeParts, Log, type LogParts } from "./log.js";
@@ -109,20 +108,20 @@ export class Ledger {
    * so the slices of other requests come between, and a large one spans many commits.
    */
   async #place(items: readonly Uint8Array[]): Promise<(Placed | Refused)[]> {
-    const limit = pLimit({ concurrency: this.#pool.capacity, rejectOnClear: true });
-    let handedOn: Promise<unknown> = Promise.resolve();
-    const placing = slicesOf(items).map(async (slice) => {
-      const turn = Promise.all([limit(() => this.#pool.check(slice)), handedOn]);
-      // Wrapped, so that the next slice waits for this one's place in the queue and not for its commit.
-      const queued = turn.then(([checked]) => ({ placed: this.#sequencer.place(checked) }));
-      handedOn = queued;
-      return (await queued).placed;
-    });
+    const slices = slicesOf(items).values();
+    const checking: Promise<(Checked | Refused)[]>[] = [];
+    const placing: Promise<(Placed | Refused)[]>[] = [];
     try {
-      return (await Promise.all(placing)).flat();
+      for (;;) {
+        for (const slice of slices) {
+          if (checking.push(awaitedLater(this.#pool.check(slice))) === this.#pool.capacity) break;
+        }
+        const checked = await checking.shift();
+        if (!checked) return (await Promise.all(placing)).flat();
+        placing.push(awaitedLater(this.#sequencer.place(checked)));
+      }
     } catch (error) {
-      limit.clearQueue();
-      await Promise.allSettled(placing);
+      await Promise.allSettled([...checking, ...placing]);
       throw error;
     }
   }

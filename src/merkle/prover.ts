@@ -2,6 +2,9 @@ import { base64 } from "../crypto/bytes.js";
 import { emptyRoot, nodeHash } from "./hash.js";
 import { type Tile, TILE_HEIGHT, TILE_WIDTH } from "./tile.js";
 
+/** The last node encoded at each height: neighbouring leaves share nearly all of a path. */
+export type Encoded = { index: number; hash: string }[];
+
 /**
  * Roots and proofs for one tree size. Node (height, index) covers the leaves from index × 2^height
  * up to the next multiple, or up to the tree's size if that comes first.
@@ -9,12 +12,13 @@ import { type Tile, TILE_HEIGHT, TILE_WIDTH } from "./tile.js";
 export class Prover {
   readonly #size: number;
   readonly #tileAt: (level: number, index: number) => Tile;
-  /** The last node encoded at each height: neighbouring leaves share nearly all of a path. */
-  readonly #encoded: { index: number; hash: string }[] = [];
+  readonly #encoded: Encoded;
 
-  constructor(size: number, tileAt: (level: number, index: number) => Tile) {
+  /** Provers for one size of one tree may share `encoded`. */
+  constructor(size: number, tileAt: (level: number, index: number) => Tile, encoded: Encoded = []) {
     this.#size = size;
     this.#tileAt = tileAt;
+    this.#encoded = encoded;
   }
 
   root(): Uint8Array {

@@ -2,7 +2,7 @@ import { LRUCache } from "lru-cache";
 import { equalBytes } from "../crypto/bytes.js";
 import { CounterfoilError, present } from "../errors.js";
 import { HASH_BYTES } from "./hash.js";
-import { Prover } from "./prover.js";
+import { type Encoded, Prover } from "./prover.js";
 import { Tile, TILE_HEIGHT, TILE_WIDTH, type TileId, tileWidth } from "./tile.js";
 import type { TreeHead } from "./verify.js";
 
@@ -32,6 +32,8 @@ export class Tree {
   /** Tiles that the source does not have yet, and that therefore must not be evicted. */
   readonly #unsaved = new Map<number, PlacedTile>();
   #size: number;
+  /** The requests of one commit each ask for a prover, all of the same size. */
+  #lastProved: { size: number; encoded: Encoded } | undefined;
 
   private constructor(source: TileSource, size: number, edge: Tile[]) {
     this.#source = source;
@@ -131,7 +133,12 @@ export class Tree {
     }
     const loaded = await Promise.all(wanted.values());
     const tiles = new Map([...wanted.keys()].map((key, i) => [key, loaded[i]]));
-    return new Prover(size, (level, index) => present(tiles.get(keyOf(level, index))));
+    if (this.#lastProved?.size !== size) this.#lastProved = { size, encoded: [] };
+    return new Prover(
+      size,
+      (level, index) => present(tiles.get(keyOf(level, index))),
+      this.#lastProved.encoded,
+    );
   }
 
   async #load(level: number, index: number): Promise<Tile> {

@@ -11,16 +11,32 @@ export interface TreeHead {
 /** Base64 hashes, the lowest first. */
 export type Proof = readonly string[];
 
-/** Throws unless `leaf` is the leaf hash at `index` in the tree (RFC 9162 §2.1.3.2). */
-export function checkInclusion(leaf: Uint8Array, index: number, proof: Proof, tree: TreeHead): void {
+/** The last hash computed at each step of a path, with its inputs. It only saves work: it vouches for nothing. */
+export type Memo = { node: Uint8Array; sibling: string; onLeft: boolean; parent: Uint8Array }[];
+
+/**
+ * Throws unless `leaf` is the leaf hash at `index` in the tree (RFC 9162 §2.1.3.2).
+ * Neighbouring leaves share most of their path, so a caller with many proofs may pass one `memo` to all.
+ */
+export function checkInclusion(
+  leaf: Uint8Array,
+  index: number,
+  proof: Proof,
+  tree: TreeHead,
+  memo: Memo = [],
+): void {
   if (!isCount(index) || !isCount(tree.size) || index >= tree.size || leaf.length !== HASH_BYTES) {
     throw badProof(`entry ${index} cannot be in a tree of size ${tree.size}`);
   }
-  let root = leaf;
-  walk(index, tree.size - 1, proof.map(decodeHash), (sibling, onLeft) => {
-    root = onLeft ? nodeHash(sibling, root) : nodeHash(root, sibling);
+  let node = leaf;
+  walk(index, tree.size - 1, proof, (sibling, onLeft, step) => {
+    let known = memo[step];
+    if (known?.sibling !== sibling || known.onLeft !== onLeft || !equalBytes(known.node, node)) {
+      known = memo[step] = { node, sibling, onLeft, parent: parentOf(node, sibling, onLeft) };
+    }
+    node = known.parent;
   });
-  if (!equalBytes(root, tree.root)) {
+  if (!equalBytes(node, tree.root)) {
     throw badProof(`the proof does not put this entry at index ${index} of the signed tree`);
   }
 }
@@ -42,15 +58,14 @@ export function checkConsistency(older: TreeHead, newer: TreeHead, proof: Proof)
   while (node % 2 === 1) [node, last] = [half(node), half(last)];
 
   // If that subtree is the whole older tree, the proof leaves its hash out.
-  const hashes = proof.map(decodeHash);
-  const start = node === 0 ? older.root : hashes.shift();
+  const [start, ...path] = node === 0 ? [base64.encode(older.root), ...proof] : proof;
   if (start === undefined) throw failure();
 
-  let olderRoot = start;
-  let newerRoot = start;
-  walk(node, last, hashes, (sibling, onLeft) => {
-    if (onLeft) olderRoot = nodeHash(sibling, olderRoot);
-    newerRoot = onLeft ? nodeHash(sibling, newerRoot) : nodeHash(newerRoot, sibling);
+  let olderRoot = decodeHash(start);
+  let newerRoot = olderRoot;
+  walk(node, last, path, (sibling, onLeft) => {
+    if (onLeft) olderRoot = parentOf(olderRoot, sibling, onLeft);
+    newerRoot = parentOf(newerRoot, sibling, onLeft);
   });
   if (!equalBytes(olderRoot, older.root) || !equalBytes(newerRoot, newer.root)) throw failure();
 }
@@ -59,18 +74,22 @@ export function checkConsistency(older: TreeHead, newer: TreeHead, proof: Proof)
 function walk(
   node: number,
   last: number,
-  siblings: Uint8Array[],
-  join: (sibling: Uint8Array, onLeft: boolean) => void,
+  siblings: Proof,
+  join: (sibling: string, onLeft: boolean, step: number) => void,
 ): void {
-  for (const sibling of siblings) {
+  for (const [step, sibling] of siblings.entries()) {
     if (last === 0) throw badProof("the proof has too many hashes");
     // A final node with nothing on its right rises unchanged.
     while (node === last && node % 2 === 0) [node, last] = [half(node), half(last)];
-    join(sibling, node % 2 === 1);
+    join(sibling, node % 2 === 1, step);
     node = half(node);
     last = half(last);
   }
   if (last !== 0) throw badProof("the proof has too few hashes");
+}
+
+function parentOf(node: Uint8Array, sibling: string, onLeft: boolean): Uint8Array {
+  return onLeft ? nodeHash(decodeHash(sibling), node) : nodeHash(node, decodeHash(sibling));
 }
 
 /** Shifts wrap at 32 bits, and a ledger may outgrow that. */

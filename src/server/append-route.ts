@@ -1,10 +1,10 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import * as v from "valibot";
-import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { AppendReply, BatchReply, MAX_REQUEST_ENTRIES } from "../client/api.js";
 import { CounterfoilError, present } from "../errors.js";
 import type { Ledger, Logged } from "../ledger/ledger.js";
+import { Count } from "../receipt/shape.js";
 import { type Item, splitStream, startsArray } from "../receipt/split.js";
 import { sendFailure } from "./errors.js";
 import type { Metrics } from "./metrics.js";
@@ -24,6 +24,13 @@ const Receipt = v.looseObject({
   }),
 });
 
+const BODY = {
+  content: {
+    "application/json": { schema: jsonSchema(v.union([Receipt, v.array(Receipt)])) },
+    [NDJSON]: { schema: { type: "string" } },
+  },
+};
+
 export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Metrics): void {
   // The body stays bytes: a JSON parser here would hide duplicate names, and fail a whole batch for one bad entry.
   // Its declared type matters little, since signatures and not cookies are the authority; plain `curl -d` works.
@@ -32,27 +39,21 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
     done(null, body);
   });
 
-  app.post<{ Body: Buffer | undefined }>("/v1/receipts", {
+  app.post<{ Body: Buffer | undefined; Querystring: { since?: number } }>("/v1/receipts", {
     schema: {
       summary: "Log one signed entry, or a batch as an array or JSON Lines",
       security: [],
-      body: {
-        content: {
-          "application/json": { schema: jsonSchema(v.union([Receipt, v.array(Receipt)])) },
-          [NDJSON]: { schema: { type: "string" } },
-        },
-      },
+      querystring: jsonSchema(v.strictObject({ since: v.optional(Count) })),
       response: {
         200: response("A duplicate, or the results of a batch in order", v.union([AppendReply, BatchReply])),
         201: response("Logged", AppendReply),
         default: ERROR_RESPONSE,
       },
     },
-    // The body's schema describes; the checking threads enforce it, entry by entry.
-    validatorCompiler: (route) =>
-      route.httpPart === "body" ? () => true : present(app.validatorCompiler)(route),
+    // The body's schema only describes: the checking threads enforce it, entry by entry.
+    config: { swaggerTransform: ({ schema, url }) => ({ schema: { ...schema, body: BODY }, url }) },
 
-    async handler({ body = Buffer.alloc(0), headers }, reply) {
+    async handler({ body = Buffer.alloc(0), headers, query: { since = Infinity } }, reply) {
       if ((headers["content-encoding"] ?? "identity") !== "identity") {
         throw new CounterfoilError("usage", "the body must not be compressed");
       }
@@ -60,6 +61,11 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
       const items = lines || startsArray(body) ? await split(body, lines) : undefined;
       const { head, results } = await metrics.observe(() =>
         ledger.append(items?.map(({ bytes }) => bytes) ?? [body]),
+      );
+      const consistency = since <= head.size ? await ledger.reads.consistency(since, head.size) : undefined;
+      const headMembers = JSON.stringify({ tree_size: head.size, checkpoint: head.note, consistency }).slice(
+        1,
+        -1,
       );
       reply.type("application/json; charset=utf-8");
 
@@ -73,14 +79,14 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
         });
         // Encoded apart: the checkpoint's dash would make the whole a two-byte string, and slow to encode.
         return Buffer.concat([
-          Buffer.from(`{${headMembers(head)},"results":[`),
+          Buffer.from(`{${headMembers},"results":[`),
           Buffer.from(`${answers.join()}]}`),
         ]);
       }
       const result = present(results[0]);
       if ("error" in result) return sendFailure(reply, result.error);
       reply.status(result.duplicate ? 200 : 201);
-      return `{${loggedMembers(result)},${headMembers(head)}}`;
+      return `{${loggedMembers(result)},${headMembers}}`;
     },
   });
 }
@@ -91,10 +97,6 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
 function loggedMembers({ index, hash, duplicate, proof }: Logged): string {
   const hashes = proof.length > 0 ? `"${proof.join('","')}"` : "";
   return `"index":${index},"receipt_hash":"${hash}","duplicate":${String(duplicate)},"findings":[],"proof":[${hashes}]`;
-}
-
-function headMembers({ size, note }: SignedHead): string {
-  return `"tree_size":${size},"checkpoint":${JSON.stringify(note)}`;
 }
 
 /** Throws before anything is logged if the batch is too long, or its array is not closed. */
