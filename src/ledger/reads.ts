@@ -65,10 +65,7 @@ export class LedgerReads {
   async evidence(reference: EntryReference): Promise<string> {
     const { head } = this;
     const entry = await this.entry(reference, head.size);
-    const { keys } = this.#registry;
-    // Genesis is signed under a grant that it makes itself.
-    const grant = keys.grantAt(checkSignature(parseStored(entry), keys).signedBy, entry.index);
-    const grounds = grant ? groundsOf([grant]) : [];
+    const grounds = this.#groundsOf(entry);
     return this.#bundle(head, [...grounds, entry.index], (index) =>
       index === entry.index ? "receipt" : "control",
     );
@@ -98,6 +95,14 @@ export class LedgerReads {
 
   isReader(token: string): boolean {
     return this.#registry.readers.find(tokenHash(token), this.head.size, this.#now()) !== undefined;
+  }
+
+  #groundsOf(stored: StoredEntry): number[] {
+    const entry = parseStored(stored);
+    // Whether a control entry was in order can depend on any before it.
+    if (entry.claims.control) return this.#registry.controlChain(stored.index).map(({ index }) => index);
+    const { keys } = this.#registry;
+    return groundsOf(present(keys.grantAt(checkSignature(entry, keys).signedBy, stored.index)));
   }
 
   async #bundle(

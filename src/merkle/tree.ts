@@ -128,7 +128,7 @@ export class Tree {
         const index = tileAbove(leaf, level);
         // The tiles above a wanted tile are wanted already.
         if (wanted.has(keyOf(level, index))) break;
-        wanted.set(keyOf(level, index), this.tile(level, index));
+        if (tileWidth(size, level, index) > 0) wanted.set(keyOf(level, index), this.tile(level, index));
       }
     }
     const loaded = await Promise.all(wanted.values());

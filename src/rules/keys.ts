@@ -131,12 +131,12 @@ export class KeyTable {
   }
 }
 
-/** The control entries, in log order, that establish these grants. */
-export function groundsOf(grants: readonly Grant[]): number[] {
-  const found = new Set(grants);
+/** The control entries, in log order, that establish a grant. */
+export function groundsOf(grant: Grant): number[] {
+  const found = new Set([grant]);
   // A Set's iterator also visits what is added on the way.
-  for (const grant of found) for (const ground of grant.restsOn) found.add(ground);
-  return [...found].map((grant) => grant.index).sort((a, b) => a - b);
+  for (const { restsOn } of found) for (const ground of restsOn) found.add(ground);
+  return [...found].map(({ index }) => index).sort((a, b) => a - b);
 }
 
 export function conflict(message: string): CounterfoilError {

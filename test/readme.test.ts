@@ -1,0 +1,32 @@
+import { chmodSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { CLI, cliIn, ROOT, run, serveIn } from "./support/cli.js";
+import { codeBlocks } from "./support/docs.js";
+import { tempDir } from "./support/ledger.js";
+
+test("the README's first screen ends in a verified receipt", async () => {
+  const [setUp, walkThrough = ""] = codeBlocks("README.md", "sh");
+  const { scripts } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8")) as {
+    scripts: { start: string };
+  };
+  expect([setUp, scripts.start]).toEqual(["npm ci\nnpm start\n", "node dist/cli/main.js serve"]);
+
+  // A folder in which `npx counterfoil` finds this build, as it does in a clone.
+  const cwd = tempDir();
+  const shim = join(cwd, "node_modules/.bin/counterfoil");
+  mkdirSync(join(shim, ".."), { recursive: true });
+  writeFileSync(shim, `#!/bin/sh\nexec "${process.execPath}" "${CLI}" "$@"\n`);
+  chmodSync(shim, 0o755);
+  await serveIn(cwd);
+
+  const result = await run("sh", ["-e", "-c", walkThrough], { cwd, env: { npm_config_offline: "true" } });
+  expect(result).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(/logged 3 sha256:.*VERIFIED evidence\.json/s) as string,
+  });
+
+  const evidence = join(cwd, "evidence.json");
+  writeFileSync(evidence, readFileSync(evidence, "utf8").replace("refund", "refunD"));
+  expect((await cliIn(cwd)("verify evidence.json --trust ledger/trust.policy")).code).toBe(1);
+});

@@ -1,0 +1,75 @@
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { onTestFinished } from "vitest";
+import { type ClientOptions, LedgerClient, loadSigner } from "../../src/index.js";
+import { openParts } from "../../src/ledger/folder.js";
+import { Ledger } from "../../src/ledger/ledger.js";
+import type { LogParts } from "../../src/ledger/log.js";
+import { pathsIn } from "../../src/ledger/paths.js";
+import { initLedger, serveLedger } from "../../src/server/index.js";
+import { addKey, type TestKey } from "./receipts.js";
+
+export const ORIGIN = "ledger.example/test";
+
+export function tempDir(): string {
+  const dir = mkdtempSync(join(tmpdir(), "counterfoil-"));
+  onTestFinished(() => rmSync(dir, { recursive: true, force: true }));
+  return dir;
+}
+
+export async function newFolder(): Promise<string> {
+  const dir = join(tempDir(), "ledger");
+  await initLedger(dir, { origin: ORIGIN });
+  return dir;
+}
+
+interface StartOptions {
+  dir?: string;
+  gateways?: TestKey[];
+  /** Replaces some of the ledger's parts, to pause or fail them. */
+  wrap?: (parts: LogParts) => Partial<LogParts>;
+}
+
+/** A real ledger on LevelDB behind a real server, stopped when the test ends. */
+export async function startLedger({ dir: given, gateways = [], wrap }: StartOptions = {}) {
+  const dir = given ?? (await newFolder());
+  const paths = pathsIn(dir);
+  const parts = await openParts(dir);
+  const ledger = await Ledger.open({ ...parts, ...wrap?.(parts) }, { threads: 2 });
+  const server = await serveLedger(ledger, { port: 0 });
+  let stopping: Promise<void> | undefined;
+  const stop = () => (stopping ??= server.close().then(() => ledger.close()));
+  onTestFinished(stop);
+
+  const { url } = server;
+  const trust = readFileSync(paths.trust, "utf8");
+  const token = readFileSync(paths.readerToken, "utf8").trim();
+  const admin = await loadSigner(paths.adminKey);
+  const newClient = (options: Partial<ClientOptions> = {}) =>
+    new LedgerClient({ url, trust, token, retryMs: 0, ...options });
+  const client = newClient();
+  for (const gateway of gateways) await client.administer(addKey(gateway), admin);
+
+  const get = (path: string, bearer: string | null = token) =>
+    fetch(url + path, { headers: bearer === null ? {} : { authorization: `Bearer ${bearer}` } });
+  const post = (body: string | Uint8Array, type = "application/json") =>
+    fetch(`${url}/v1/receipts`, { method: "POST", body, headers: { "content-type": type } });
+  return { dir, paths, ledger, server, url, trust, token, admin, client, newClient, get, post, stop };
+}
+
+/** A promise that the test settles, and a way to know that something is waiting at it. */
+export function gate() {
+  let open!: () => void;
+  let arrive!: () => void;
+  const opened = new Promise<void>((resolve) => (open = resolve));
+  const reached = new Promise<void>((resolve) => (arrive = resolve));
+  return {
+    open,
+    reached,
+    pass() {
+      arrive();
+      return opened;
+    },
+  };
+}

@@ -1,0 +1,8 @@
+import fc from "fast-check";
+
+fc.configureGlobal({ seed: 6962, numRuns: 300 });
+
+// A developer's own settings must not reach the commands under test.
+for (const name of Object.keys(process.env)) {
+  if (name.startsWith("COUNTERFOIL_")) Reflect.deleteProperty(process.env, name);
+}

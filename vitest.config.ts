@@ -1,0 +1,23 @@
+import { defineConfig } from "vitest/config";
+
+const suite = (name: string, include: string, testTimeout: number) => ({
+  test: {
+    name,
+    include: [include],
+    testTimeout,
+    hookTimeout: testTimeout,
+    setupFiles: ["test/support/setup.ts"],
+  },
+});
+
+export default defineConfig({
+  test: {
+    maxWorkers: 2,
+    projects: [
+      suite("main", "test/*.test.ts", 60_000),
+      suite("interop", "test/interop/*.test.ts", 60_000),
+      suite("peers", "test/peers/*.test.ts", 60_000),
+      suite("package", "test/package/*.test.ts", 600_000),
+    ],
+  },
+});
