@@ -38,7 +38,7 @@ export async function serveIn(
   const stderr = text(child.stderr);
   const exited = once(child, "exit").then(() => child.exitCode);
   const stop = (signal: NodeJS.Signals = "SIGTERM") => (child.kill(signal), exited);
-  onTestFinished(async () => void (await stop("SIGKILL")));
+  onTestFinished(() => stop("SIGKILL").then(() => undefined));
 
   const [banner] = (await Promise.race([
     once(child.stdout, "data"),
