@@ -31,8 +31,8 @@ export function meetsQuorum(trust: Trust, cosigners: readonly string[]): boolean
 
 export function parseTrust(text: string): Trust {
   const trust: Trust = { logs: [], witnesses: [], groups: [], quorum: "" };
-  text.split("\n").forEach((line, i) => {
-    // Trimming also takes the carriage returns and byte-order mark that editors add.
+  text.split(/\r\n?|\n/).forEach((line, i) => {
+    // Trimming also takes the byte-order mark that some editors add.
     const [keyword = "", ...fields] = line.trim().split(/[ \t]+/);
     if (keyword === "" || keyword.startsWith("#")) return;
     within(`line ${i + 1} of the trust file`, () => addLine(trust, keyword, fields), "usage");

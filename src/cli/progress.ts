@@ -1,43 +1,35 @@
 import { stat } from "node:fs/promises";
 
 export interface Progress {
+  /** Draws the bar, on the current line if it was cleared. */
   advance(bytes: number, receipts: number): void;
-  /** Makes room for a line of output; the bar comes back by itself. */
+  /** Call before anything else is written to the terminal. */
   clear(): void;
-  stop(): void;
 }
 
 /** A bar on standard error, if that is a terminal. A pipe has no size, so it gets only the count. */
 export async function startProgress(files: readonly string[]): Promise<Progress> {
-  const { stderr } = process;
-  if (!stderr.isTTY) return { advance: () => undefined, clear: () => undefined, stop: () => undefined };
+  if (!process.stderr.isTTY) return { advance: () => undefined, clear: () => undefined };
 
   const sizes = await Promise.all(
-    files.map((file) =>
-      stat(file).then(
-        ({ size }) => size,
-        () => 0,
-      ),
-    ),
+    files.map(async (file) => (await stat(file).catch(() => undefined))?.size ?? 0),
   );
+  const total = sizes.reduce((sum, size) => sum + size, 0);
   const { SingleBar } = await import("cli-progress");
   const bar = new SingleBar({
-    format: `${sizes.includes(0) ? "" : "[{bar}] {percentage}% | {eta_formatted} left | "}{receipts} receipts`,
-    stream: stderr,
+    format: `${sizes.includes(0) ? "" : "[{bar}] {percentage}% | "}{receipts} receipts`,
     clearOnComplete: true,
     forceRedraw: true,
-    // Cutting long lines ourselves leaves no terminal setting to restore if the process is killed.
+    // The library then cuts long lines itself, and changes no terminal setting that a kill would leave behind.
     linewrap: true,
-    etaBuffer: 200,
   });
-  bar.start(
-    sizes.reduce((sum, size) => sum + size, 0),
-    0,
-    { receipts: 0 },
-  );
+  let done = 0;
   return {
-    advance: (bytes, receipts) => bar.increment(bytes, { receipts }),
-    clear: () => stderr.write("\r\x1b[K"),
-    stop: () => bar.stop(),
+    advance(bytes, receipts) {
+      done += bytes;
+      if (bar.isActive) bar.update(done, { receipts });
+      else bar.start(total, done, { receipts });
+    },
+    clear: () => bar.stop(),
   };
 }

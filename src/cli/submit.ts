@@ -40,7 +40,6 @@ export async function submit(files: string[], options: ConnectOptions): Promise<
         out.push(`${outcome.duplicate ? "duplicate" : "logged"} ${outcome.index} ${outcome.receipt_hash}`);
       }
     }
-    progress.advance(bytes, totals.logged + totals.duplicate);
     for (const [stream, lines] of [
       [process.stdout, out],
       [process.stderr, err],
@@ -49,6 +48,7 @@ export async function submit(files: string[], options: ConnectOptions): Promise<
       if (stream.isTTY) progress.clear();
       if (!stream.write(linesOf(lines))) await once(stream, "drain");
     }
+    progress.advance(bytes, totals.logged + totals.duplicate);
   }
 
   try {
@@ -63,7 +63,7 @@ export async function submit(files: string[], options: ConnectOptions): Promise<
     }
     await ahead.at(-1);
   } finally {
-    progress.stop();
+    progress.clear();
     if (!options.json) {
       warn(
         `${count(totals.logged, "receipt")} logged, ${totals.duplicate} already in the log, ${totals.refused} refused.`,

@@ -150,7 +150,9 @@ function withLimits(data: object, lines: string[], established: string[], open: 
 }
 
 function fieldsOf(receipt: JsonObject): string[] {
-  const fields = Object.entries(receipt).filter(([name]) => name !== "signature");
+  const fields = Object.entries(receipt)
+    .filter(([name]) => name !== "signature")
+    .sort(([a], [b]) => (a < b ? -1 : 1));
   return table(
     fields.map(([name, value]) => [name, canonical(value)]),
     "  ",
