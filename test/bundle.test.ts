@@ -80,7 +80,7 @@ test("after rotations, a bundle carries just the entries that its key rests on",
   const [second, rotated] = [testKey("second admin"), { ...testKey("rotated"), name: "gateway" }];
   await client.administer(addKey(gateway, { agents: ["bot-*"] }), admin);
   await client.administer(addKey(second, { role: "admin" }), admin);
-  await client.administer(addKey(testKey("unrelated")), admin);
+  await client.administer(addKey(testKey("in between"), { name: "gateway" }), admin);
   await client.administer(addKey(rotated), second);
   await client.append(await signReceipt(call("bot-1", { type: "agent.action.v1" }), rotated));
   await client.administer(addKey(rotated, { agents: ["other"] }), second);

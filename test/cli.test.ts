@@ -1,7 +1,11 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync } from "node:crypto";
+import { once } from "node:events";
 import { existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import { dirname, join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { FileVerifier } from "../src/audit/file.js";
 import { digest, signReceipt } from "../src/index.js";
 import { loadPublicKeys } from "../src/keyfile/keys.js";
 import { cliIn } from "./support/cli.js";
@@ -71,7 +75,7 @@ describe("keys", () => {
     save("key", generateKeyPairSync("x25519").publicKey.export({ type: "spki", format: "pem" }));
     await expect(loadPublicKeys(join(cwd, "key"))).rejects.toThrow("x25519, not Ed25519");
     save("key", '{"d":hunter2}');
-    await expect(loadPublicKeys(join(cwd, "key"))).rejects.toThrow(/^(?!.*hunter2).*not valid JSON/);
+    await expect(loadPublicKeys(join(cwd, "key"))).rejects.toThrow(/^(?!.*hunter2).*invalid JSON/);
   });
 
   test("add, list and revoke, for a key that looks like an option too", async () => {
@@ -179,6 +183,24 @@ describe("submit", () => {
     });
   });
 
+  test("sends nothing more once a request has failed", async () => {
+    const { cli, save, url } = await withLedger();
+    let posts = 0;
+    const proxy = createServer((request, response) => {
+      if (request.method === "GET")
+        void fetch(url + (request.url ?? "")).then(async (reply) => response.end(await reply.text()));
+      else response.writeHead(403).end(String(++posts));
+    }).listen(0, "127.0.0.1");
+    onTestFinished(() => void proxy.close());
+    await once(proxy, "listening");
+    save("r.jsonl", jsonLines(await chainOf(gateway, 3000)));
+
+    const result = await cli(
+      `submit r.jsonl r.jsonl --url http://127.0.0.1:${(proxy.address() as AddressInfo).port}`,
+    );
+    expect([result, posts]).toMatchObject([{ code: 2, stderr: has("status 403") }, 1]);
+  });
+
   test("sends nothing to a ledger that is not the trusted one", async () => {
     const [{ cli, save }, other] = [await withLedger(), await withLedger()];
     save("r.json", jsonLines(await chainOf(gateway, 1)));
@@ -265,7 +287,7 @@ describe("prove and verify", () => {
     });
     expect(await verify(jsonLines([b, c]))).toMatchObject({
       code: 0,
-      stdout: has("links to one that was not given"),
+      stdout: has("links to one that does not come before it"),
     });
     expect(await verify(jsonLines([a, c]))).toMatchObject({ code: 1, stderr: has("line 2: [chain_gap]") });
     expect(await verify(jsonLines([a, { ...b, tool_name: "x" }, c]))).toMatchObject({
@@ -277,6 +299,30 @@ describe("prove and verify", () => {
       stderr: has(/^COULD NOT CHECK.*line 1: \[invalid_json/s),
     });
     expect(await verify("[]")).toMatchObject({ code: 2, stderr: has("no receipt") });
+  });
+
+  test("a first receipt's open link excuses no reordering or fork, while files may come in any order", async () => {
+    const [a, b, c] = await chainOf(gateway, 3);
+    const after = (sequence: number) =>
+      signReceipt(call("gateway", { sequence, previous_receipt_hash: digest(a) }), gateway);
+    const action = await signReceipt({ type: "agent.action.v1" }, gateway);
+    const renamed = { ...action, signature: { ...(action.signature as object), key_id: "other" } };
+    async function faults(...files: unknown[][]) {
+      const verifier = new FileVerifier(undefined, [{ publicKey: gateway.key }]);
+      const codes = [];
+      for (const file of files) {
+        const verdict = await verifier.verify([Buffer.from(jsonLines(file))]);
+        if ("problems" in verdict) codes.push(...verdict.problems.map(({ code }) => code));
+      }
+      return codes;
+    }
+
+    expect(await faults([b, a, c])).toEqual(["chain_gap"]);
+    expect(await faults([await after(1), a, b, c])).toEqual(["chain_gap", "chain_fork"]);
+    expect(await faults([b], [await after(1)])).toEqual(["chain_fork"]);
+    expect(await faults([await after(7)], [a])).toEqual(["chain_sequence"]);
+    expect(await faults([action, renamed])).toEqual(["respelled_signature"]);
+    expect(await faults([c], [a, b])).toEqual([]);
   });
 
   test("a receipt's text cannot steer the terminal", async () => {

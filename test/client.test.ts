@@ -22,6 +22,9 @@ function between(
   return { calls, fetch: proxy };
 }
 
+const silence: Parameters<typeof between>[0] = (_send, _url, { signal }) =>
+  new Promise((_, reject) => signal?.addEventListener("abort", () => reject(signal.reason as Error)));
+
 const editing = (edit: (text: string) => string) =>
   between(async (send) => new Response(edit(await (await send()).text())));
 
@@ -79,8 +82,7 @@ describe("appending", () => {
     const { newClient, ledger } = await startLedger({ gateways });
     const faults: Parameters<typeof between>[0][] = [
       (send) => send().then(() => Promise.reject(new TypeError("connection reset"))),
-      (_send, _url, { signal }) =>
-        new Promise((_, reject) => signal?.addEventListener("abort", () => reject(signal.reason as Error))),
+      silence,
       () => Promise.resolve(new Response("<h1>Bad gateway</h1>", { status: 502 })),
     ];
     const { fetch } = between((send, ...rest) => faults.shift()?.(send, ...rest) ?? send());
@@ -88,6 +90,13 @@ describe("appending", () => {
       await newClient({ fetch, retryMs: 20_000, timeoutMs: 1000 }).append(await receipt()),
     ).toMatchObject({ index: 3, duplicate: true });
     expect([faults.length, ledger.reads.head.size]).toEqual([0, 4]);
+  });
+
+  test("a time-out is retried even if it took longer than the time for retries", async () => {
+    const { newClient } = await startLedger();
+    let silences = 1;
+    const { fetch } = between((send, url, init) => (silences-- > 0 ? silence(send, url, init) : send()));
+    expect((await newClient({ fetch, retryMs: 500, timeoutMs: 1000 }).treeHead()).size).toBe(2);
   });
 
   test("when it gives up on a batch, nothing queued behind overtakes it", async () => {

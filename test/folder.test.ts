@@ -22,7 +22,7 @@ import type { Write } from "../src/store/store.js";
 import { cliIn, ROOT } from "./support/cli.js";
 import { newFolder, ORIGIN, startLedger, tempDir } from "./support/ledger.js";
 import { NaiveTree } from "./support/naive-tree.js";
-import { at, bytesOf, chainOf, range, testKey } from "./support/receipts.js";
+import { at, bytesOf, chainOf, range, revokeKey, testKey } from "./support/receipts.js";
 
 const gateway = testKey("gateway");
 
@@ -143,6 +143,22 @@ describe("a folder refuses to start", () => {
     await refusesToOpen(dir, /control entries is incomplete/);
   });
 
+  test("when one flipped bit made LevelDB drop a revocation and keep what came later", async () => {
+    const { dir, client, admin, ledger, stop } = await startLedger({ gateways: [gateway, testKey("thief")] });
+    const chain = (await chainOf(gateway, 800)).map(bytesOf);
+    for (const receipt of chain.splice(0, 100)) await ledger.append([receipt]);
+    await client.administer(revokeKey(testKey("thief")), admin);
+    for (const receipt of chain) await ledger.append([receipt]);
+    await stop();
+
+    const { data } = pathsIn(dir);
+    const writeAhead = join(data, readdirSync(data).find((name) => name.endsWith(".log")) ?? "");
+    const bytes = readFileSync(writeAhead);
+    bytes.write("s", bytes.indexOf('revoke"'));
+    writeFileSync(writeAhead, bytes);
+    await refusesToOpen(dir, /lost the commit that began at entry 104/);
+  });
+
   test("while it is open here or elsewhere, and the first keeps its lock", async () => {
     const { dir } = await startLedger();
     await refusesToOpen(dir, /in use/);
@@ -250,7 +266,8 @@ test("a stored log grows past 2^32 entries", async () => {
         loggedAt: 1000,
         leaves: range(254).map(() => at(leaves, 255)),
       }),
-      { key: layout.CHECKPOINT_KEY, value: Buffer.from(note) },
+      { key: layout.checkpointKey(256), value: undefined },
+      { key: layout.checkpointKey(size), value: Buffer.from(note) },
     ]);
   });
 

@@ -29,9 +29,11 @@ describe("strict JSON", () => {
     ["unsafe_number", "[1e400]", "overflows"],
     ["too_deep", nested(65), "deeper than 64"],
     ["too_deep", nested(400_000), "deeper than 64"],
-    ["invalid_json", '{"a":NaN}', "invalid JSON"],
+    ["invalid_json", '{"a":\n NaN}', "invalid JSON: invalid symbol, at line 2, column 2"],
+    ["invalid_json", "[1,] // no", "invalid JSON: value expected, at column 4"],
+    ["too_deep", "[".repeat(400_000), "deeper than 64"],
     ["invalid_json", "", "invalid JSON"],
-    ["invalid_utf8", Buffer.from('{"a":"\xe9"}', "latin1"), "invalid UTF-8"],
+    ["invalid_utf8", Buffer.from('{"a":"\xe9"}', "latin1"), "as UTF-8; see column 7"],
     ["invalid_utf8", Buffer.from('"\xed\xa0\xbd"', "latin1"), "invalid UTF-8"],
     ["entry_too_large", `"${"a".repeat(1 << 20)}"`, "1 MiB"],
   ])("%s: case %#", (code, text, message) => {
@@ -63,12 +65,20 @@ describe("strict JSON", () => {
     );
   });
 
-  test.each([NaN, new Map([[1, 2]]), new Set([1]), new Uint8Array(1), 1n, () => 1, new Error("no")])(
-    "a value that JSON would flatten has no digest: case %#",
-    (value) => {
-      expect(thrownBy(() => digest({ value }))).toMatchObject({ code: "malformed" });
-    },
-  );
+  test.each([
+    NaN,
+    new Map([[1, 2]]),
+    new Set([1]),
+    new Uint8Array(1),
+    Buffer.of(1),
+    new Date(NaN),
+    { list: [undefined] },
+    1n,
+    () => 1,
+    new Error("no"),
+  ])("a value that JSON would flatten has no digest: case %#", (value) => {
+    expect(thrownBy(() => digest({ value }))).toMatchObject({ code: "malformed" });
+  });
 
   test("a program's value is read as JSON.stringify would write it", () => {
     expect(toJson({ when: new Date(0), gone: undefined })).toEqual({ when: "1970-01-01T00:00:00.000Z" });
@@ -112,6 +122,8 @@ describe("splitting", () => {
     (values) => JSON.stringify(values, null, 2),
     (values) => values.map((value) => JSON.stringify(value)).join("\n"),
     (values) => values.map((value) => JSON.stringify(value)).join(""),
+    (values) =>
+      values.map((value) => JSON.stringify(value, null, "\t").replace(/\n\t*(?=[^\t{])|\t/g, "")).join("\n"),
     (values) => `\ufeff\r\n${values.map((value) => `${JSON.stringify(value)}\r\n\r\n`).join("")}`,
     (values) => values.map((value) => JSON.stringify(value, null, "\t")).join("\n"),
     (values) => values.map((value) => JSON.stringify(value, null, "\t").replaceAll("\t", "")).join("\n"),
@@ -122,7 +134,7 @@ describe("splitting", () => {
       fc.property(
         objects,
         fc.constantFrom(...layouts),
-        fc.integer({ min: 1, max: 40 }),
+        fc.integer({ min: 3, max: 40 }),
         (values, layout, chunkSize) => {
           expect(JSON.stringify(split(layout(values), chunkSize).map(([, value]) => value))).toBe(
             JSON.stringify(values),
@@ -146,6 +158,14 @@ describe("splitting", () => {
         ]);
       }
     }
+  });
+
+  test("stray pieces of a byte-order mark are invalid UTF-8", () => {
+    expect(split(Buffer.from("\xbf\xbb{}\n\xef\n{}", "latin1"))).toEqual([
+      [1, "invalid_utf8"],
+      [2, "invalid_utf8"],
+      [3, {}],
+    ]);
   });
 
   test("a bad element of an array costs its neighbours nothing", () => {

@@ -10,7 +10,7 @@ test("the README's first screen ends in a verified receipt", async () => {
   const { scripts } = JSON.parse(readFileSync(join(ROOT, "package.json"), "utf8")) as {
     scripts: { start: string };
   };
-  expect([setUp, scripts.start]).toEqual(["npm ci\nnpm start\n", "node dist/cli/main.js serve"]);
+  expect([setUp, scripts.start]).toEqual(["npm ci\nnpm start\n", "exec node dist/cli/main.js serve"]);
 
   // A folder in which `npx counterfoil` finds this build, as it does in a clone.
   const cwd = tempDir();

@@ -148,6 +148,7 @@ describe("the control chain", () => {
       "an empty window",
       addKey(fresh, { valid_from: "2027-01-01T00:00:00Z", valid_until: "2027-01-01T00:00:00Z" }),
     ],
+    ["a window for an admin", addKey(admin, { role: "admin", valid_until: "2020-01-01T00:00:00Z" })],
     ["revoking an unknown key", revokeKey(fresh)],
     ["revoking the last admin", revokeKey(admin)],
     ["revoking an unknown reader", { type: "ledger.reader.v1", action: "revoke", name: "x" } as const],

@@ -34,7 +34,7 @@ export function verifyChain(receipts: Iterable<unknown>, keys: Keys): VerifiedRe
   );
 }
 
-export function pin(keys: Keys): PinnedKey[] {
+function pin(keys: Keys): PinnedKey[] {
   if (keys.length === 0) {
     throw new CounterfoilError(
       "no_trusted_key",

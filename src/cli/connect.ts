@@ -9,7 +9,7 @@ import { pathsIn } from "../ledger/paths.js";
 import { type CommonOptions, DEFAULT_DIR, readTrust } from "./inputs.js";
 
 /** Long enough for a server that is just starting, short enough for someone who forgot to start it. */
-const FIRST_CONTACT_MS = 2000;
+const FIRST_CONTACT = { retryMs: 2000, timeoutMs: 10_000 };
 
 export interface ConnectOptions extends CommonOptions {
   url?: string;
@@ -23,7 +23,10 @@ export interface Connection {
   folder: ReturnType<typeof pathsIn> | undefined;
 }
 
-/** Finds the ledger, and checks that it is the trusted one before any receipt or token goes to it. */
+/**
+ * Finds the ledger and checks its tree head, so that no receipt or token goes to a wrong address by mistake.
+ * Anyone can replay a tree head: against an impostor, only TLS helps.
+ */
 export async function connect(options: ConnectOptions, { asReader = false } = {}): Promise<Connection> {
   const paths = pathsIn(options.dir ?? DEFAULT_DIR);
   const own = existsSync(paths.trust) ? await readTrust(paths.trust) : undefined;
@@ -52,7 +55,7 @@ export async function connect(options: ConnectOptions, { asReader = false } = {}
   }
 
   try {
-    const { note } = await new LedgerClient({ url, trust, retryMs: FIRST_CONTACT_MS }).treeHead();
+    const { note } = await new LedgerClient({ url, trust, ...FIRST_CONTACT }).treeHead();
     return { client: new LedgerClient({ url, trust, token, checkpoint: note }), folder };
   } catch (cause) {
     if (!(cause instanceof CounterfoilError && cause.code === "unreachable")) throw cause;

@@ -1,4 +1,5 @@
-import { open } from "node:fs/promises";
+import { createReadStream } from "node:fs";
+import { addAbortSignal } from "node:stream";
 import { parseTrust, type Trust } from "../checkpoint/trust.js";
 import { CounterfoilError, messageOf, quote, within } from "../errors.js";
 import { readText } from "../keyfile/files.js";
@@ -36,10 +37,11 @@ export function readTime(option: string, text: string | undefined): string | und
   );
 }
 
-/** The bytes of a file, or of standard input for "-". */
-export async function* chunksOf(file: string): AsyncGenerator<Uint8Array> {
+/** The bytes of a file, or of standard input for "-". `signal` ends the wait for a pipe that stays silent. */
+export async function* chunksOf(file: string, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
   try {
-    yield* (file === "-" ? process.stdin : (await open(file)).createReadStream()) as AsyncIterable<Buffer>;
+    const stream = file === "-" ? process.stdin : createReadStream(file);
+    yield* (signal ? addAbortSignal(signal, stream) : stream) as AsyncIterable<Buffer>;
   } catch (cause) {
     throw new CounterfoilError("usage", `cannot read the file: ${messageOf(cause)}`, { cause });
   }

@@ -12,7 +12,7 @@ export function exitCodeOf(codes: Iterable<ErrorCode>): number {
  * Receipts and servers choose much of what is printed. Anything that could move the cursor, fake a line or
  * reorder text becomes a \u escape, which in JSON also means the same as before.
  */
-export function printable(line: string): string {
+function printable(line: string): string {
   return line.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (char) =>
     char.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`),
   );
@@ -48,11 +48,15 @@ export function count(n: number, noun: string, plural = `${noun}s`): string {
   return `${n} ${n === 1 ? noun : plural}`;
 }
 
+/** One huge cell must not widen every row. */
+const MAX_PADDED_WIDTH = 60;
+
 /** Rows with their columns lined up. */
 export function table(rows: readonly (readonly string[])[], indent = ""): string[] {
   const cells = rows.map((row) => row.map(printable));
   const widths: number[] = [];
-  for (const row of cells) row.forEach((cell, i) => (widths[i] = Math.max(widths[i] ?? 0, cell.length)));
+  for (const row of cells)
+    row.forEach((cell, i) => (widths[i] = Math.min(Math.max(widths[i] ?? 0, cell.length), MAX_PADDED_WIDTH)));
   return cells.map(
     (row) =>
       indent +

@@ -34,9 +34,9 @@ interface ServeOptions extends CommonOptions {
 }
 
 export async function serve(options: ServeOptions): Promise<void> {
-  // Listening from the start, so that an early signal also ends in an orderly stop. A second one kills.
+  // Listening from the start, so that an early signal also ends in an orderly stop. Under npm, Ctrl-C arrives twice.
   const stopped = new Promise<void>((resolve) => {
-    for (const signal of ["SIGTERM", "SIGINT"]) process.once(signal, resolve);
+    for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, resolve);
   });
   const { isLoopback, serveLedger } = await import("../server/serve.js");
   const { dir = DEFAULT_DIR, port, host, behindProxy } = options;

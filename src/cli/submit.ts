@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import type { LedgerClient } from "../client/client.js";
-import { CounterfoilError, type Failure, failureOf, isRefusal } from "../errors.js";
+import { awaitedLater, CounterfoilError, type Failure, failureOf, isRefusal } from "../errors.js";
 import { type Item, splitStream } from "../receipt/split.js";
 import { connect, type ConnectOptions } from "./connect.js";
 import { chunksOf, nameOf } from "./inputs.js";
@@ -21,73 +21,74 @@ export async function submit(files: string[], options: ConnectOptions): Promise<
   const progress = await startProgress(files);
   const totals = { logged: 0, duplicate: 0, refused: 0, unread: 0 };
 
+  async function write(stream: NodeJS.WriteStream, lines: string[]): Promise<void> {
+    if (lines.length === 0) return;
+    if (stream.isTTY) progress.clear();
+    if (!stream.write(linesOf(lines))) await once(stream, "drain");
+  }
+
   async function show(outcomes: Outcome[], bytes: number): Promise<void> {
     const [out, err]: [string[], string[]] = [[], []];
     for (const outcome of outcomes) {
-      totals[
-        "error" in outcome
-          ? outcome.error.code === "usage"
-            ? "unread"
-            : "refused"
-          : outcome.duplicate
-            ? "duplicate"
-            : "logged"
-      ]++;
-      if (options.json) out.push(JSON.stringify(outcome));
-      else if ("error" in outcome)
+      const fate = fateOf(outcome);
+      totals[fate]++;
+      if (options.json) {
+        out.push(JSON.stringify(outcome));
+      } else if ("error" in outcome) {
         err.push(`${nameOf(outcome.file, outcome.line)}: ${describeFailure(outcome.error)}`);
-      else if (!process.stdout.isTTY || totals.logged + totals.duplicate <= LISTED_ON_TERMINAL) {
-        out.push(`${outcome.duplicate ? "duplicate" : "logged"} ${outcome.index} ${outcome.receipt_hash}`);
+      } else if (!process.stdout.isTTY || totals.logged + totals.duplicate <= LISTED_ON_TERMINAL) {
+        out.push(`${fate} ${outcome.index} ${outcome.receipt_hash}`);
       }
     }
-    for (const [stream, lines] of [
-      [process.stdout, out],
-      [process.stderr, err],
-    ] as const) {
-      if (lines.length === 0) continue;
-      if (stream.isTTY) progress.clear();
-      if (!stream.write(linesOf(lines))) await once(stream, "drain");
-    }
+    await write(process.stdout, out);
+    await write(process.stderr, err);
     progress.advance(bytes, totals.logged + totals.duplicate);
   }
 
+  // Once the ledger has failed, nothing more is read: it would be logged ahead of what failed.
+  const failed = new AbortController();
   try {
     const ahead: Promise<void>[] = [];
-    for (const file of files) {
-      for await (const { outcomes, bytes } of sendFile(client, file)) {
-        const shown = Promise.all([outcomes, ahead.at(-1)]).then(([settled]) => show(settled, bytes));
-        // Its failure is met below, in order. Until then, stop reading a pipe that may stay silent.
-        shown.catch(() => file === "-" && process.stdin.destroy());
-        if (ahead.push(shown) > CHUNKS_AHEAD) await ahead.shift();
-      }
+    for await (const { outcomes, bytes } of sendFiles(client, files, failed.signal)) {
+      outcomes.catch(() => failed.abort());
+      const shown = (ahead.at(-1) ?? Promise.resolve()).then(async () => show(await outcomes, bytes));
+      if (ahead.push(awaitedLater(shown)) > CHUNKS_AHEAD) await ahead.shift();
     }
     await ahead.at(-1);
   } finally {
     progress.clear();
-    if (!options.json) {
-      warn(
-        `${count(totals.logged, "receipt")} logged, ${totals.duplicate} already in the log, ${totals.refused} refused.`,
-      );
-    }
+    const { logged, duplicate, refused } = totals;
+    if (!options.json)
+      warn(`${count(logged, "receipt")} logged, ${duplicate} already in the log, ${refused} refused.`);
   }
   process.exitCode = totals.refused > 0 ? EXIT.false : totals.unread > 0 ? EXIT.unchecked : EXIT.done;
 }
 
-/** Sends each chunk's receipts as it is read. A fault of the file itself is its last outcome. */
-async function* sendFile(
+function fateOf(outcome: Outcome) {
+  if ("error" in outcome) return outcome.error.code === "usage" ? "unread" : "refused";
+  return outcome.duplicate ? "duplicate" : "logged";
+}
+
+/** Sends each chunk's receipts as it is read. A fault of a file itself is its last outcome. */
+async function* sendFiles(
   client: LedgerClient,
-  file: string,
+  files: string[],
+  signal: AbortSignal,
 ): AsyncGenerator<{ outcomes: Promise<Outcome[]>; bytes: number }> {
-  let isEmpty = true;
-  try {
-    for await (const items of splitStream(chunksOf(file))) {
-      isEmpty &&= items.length === 0;
-      const bytes = items.reduce((sum, item) => sum + item.bytes.length, 0);
-      yield { outcomes: Promise.all(items.map((item) => send(client, file, item))), bytes };
+  for (const file of files) {
+    let isEmpty = true;
+    try {
+      for await (const items of splitStream(chunksOf(file, signal))) {
+        if (signal.aborted) return;
+        isEmpty &&= items.length === 0;
+        const bytes = items.reduce((sum, item) => sum + item.bytes.length, 0);
+        yield { outcomes: Promise.all(items.map((item) => send(client, file, item))), bytes };
+      }
+      if (isEmpty) throw new CounterfoilError("usage", "the file holds no receipt");
+    } catch (error) {
+      if (signal.aborted) return;
+      yield { outcomes: Promise.resolve([{ file, error: failureOf(error) }]), bytes: 0 };
     }
-    if (isEmpty) throw new CounterfoilError("usage", "the file holds no receipt");
-  } catch (error) {
-    yield { outcomes: Promise.resolve([{ file, error: failureOf(error) }]), bytes: 0 };
   }
 }
 

@@ -121,7 +121,9 @@ function ofReceipts({ placed, publicKeys, last }: VerifiedReceipts, file: string
   ];
   const open = [
     ...NEVER_ESTABLISHED,
-    ...(continues > 0 ? ["what came before: the first receipt links to one that was not given"] : []),
+    ...(continues > 0
+      ? ["what came before: the first receipt links to one that does not come before it"]
+      : []),
     'that any of this is in a ledger, that no newer receipt was cut off, or that the key was not revoked; "counterfoil prove" shows the first',
   ];
   const summary = `VERIFIED ${nameOf(file)}: ${count(total, "receipt")}${repeats > 0 ? `, ${repeats} of them repeated` : ""}`;

@@ -15,7 +15,7 @@ export interface TransportOptions {
   token?: string | undefined;
   /** For one attempt. The default is 30 seconds. */
   timeoutMs?: number;
-  /** How long to keep trying a ledger that is unreachable or busy. The default is 30 seconds. */
+  /** How long after a first failure to keep trying a ledger that is unreachable or busy. The default is 30 seconds. */
   retryMs?: number;
   fetch?: typeof fetch;
 }
@@ -59,11 +59,12 @@ export class Transport {
   }
 
   async bytes(call: Call): Promise<Uint8Array> {
-    const deadline = Date.now() + (this.#options.retryMs ?? 30_000);
+    let deadline;
     for (let backoff = 25; ; backoff = Math.min(backoff * 2, 1000)) {
       const attempt = await this.#attempt(call);
       if ("body" in attempt) return attempt.body;
       if (attempt.retryAfterMs === undefined) throw attempt.error;
+      deadline ??= Date.now() + (this.#options.retryMs ?? 30_000);
       // Jitter keeps gateways that failed together from returning together.
       const pause = attempt.retryAfterMs + backoff * (0.5 + Math.random());
       if (Date.now() + pause > deadline) throw attempt.error;

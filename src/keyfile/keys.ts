@@ -34,19 +34,11 @@ export async function loadPublicKeys(path: string, passphrase?: Passphrase): Pro
   ).trim();
   const bare = parseBareKey(text);
   if (bare !== undefined) return [{ publicKey: bare }];
-  if (text.startsWith("{")) return within(path, () => readJwks(parseQuietly(text)), "usage");
+  if (text.startsWith("{")) return within(path, () => readJwks(parseJsonText(text)), "usage");
   const key = text.includes("PRIVATE KEY-----")
     ? await privateKeyOf(text, path, passphrase)
     : ed25519(path, "no public key as base64url, hex, PEM, JWK or JWK Set", () => node.createPublicKey(text));
   return [{ publicKey: present(key.export({ format: "jwk" }).x) }];
-}
-
-function parseQuietly(text: string) {
-  try {
-    return parseJsonText(text);
-  } catch {
-    throw new CounterfoilError("usage", "the JWK is not valid JSON, or repeats a name");
-  }
 }
 
 async function privateKeyOf(text: string, path: string, passphrase?: Passphrase): Promise<node.KeyObject> {

@@ -12,7 +12,7 @@ export const PRIMARY_VERSION = 1;
 export const DERIVED_VERSION = 1;
 
 export const PRIMARY_VERSION_KEY = utf8("V");
-export const CHECKPOINT_KEY = utf8("C");
+export const CHECKPOINTS = { from: utf8("C"), to: utf8("D") };
 const RUN = utf8("E");
 
 export const DERIVED = { from: utf8("a"), to: utf8("{") };
@@ -21,6 +21,14 @@ export const CONTROL_COUNT_KEY = utf8("n");
 const CONTROL = utf8("c");
 const TILE = utf8("t");
 const HASH = hex.encode(utf8("h"));
+
+/**
+ * Each commit writes its own checkpoint and deletes the one before. LevelDB drops a damaged commit from its
+ * write-ahead file in silence and keeps later ones; the checkpoint that it failed to delete then gives it away.
+ */
+export function checkpointKey(size: number): Uint8Array {
+  return concat([CHECKPOINTS.from, uint64(size)]);
+}
 
 /** A run is named by its last index, so the first run at or after an index is the one that holds it. */
 export function runKey(lastIndex: number): Uint8Array {

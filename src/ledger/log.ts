@@ -172,6 +172,7 @@ async function commit(
   loggedAt: number,
   extra: Write[],
 ): Promise<SignedHead> {
+  const previous = { key: layout.checkpointKey(tree.size), value: undefined };
   const runs = layout.encodeRuns({
     first: tree.size,
     loggedAt,
@@ -184,7 +185,13 @@ async function commit(
     Math.floor(loggedAt / 1000),
     signer,
   );
-  await store.commit([...runs, ...derived, { key: layout.CHECKPOINT_KEY, value: utf8(head.note) }, ...extra]);
+  await store.commit([
+    ...runs,
+    ...derived,
+    previous,
+    { key: layout.checkpointKey(head.size), value: utf8(head.note) },
+    ...extra,
+  ]);
   tree.markSaved();
   // A crash here loses only the replies; retries find their receipts.
   // Showing the head before it is recorded would let a rolled-back store sign a second root for this size.
@@ -193,15 +200,24 @@ async function commit(
 }
 
 async function readHead(store: Store, signer: Signer): Promise<SignedHead> {
-  const [version, note] = await store.get([layout.PRIMARY_VERSION_KEY, layout.CHECKPOINT_KEY]);
+  const [version] = await store.get([layout.PRIMARY_VERSION_KEY]);
   if (version && readUint64(version) > layout.PRIMARY_VERSION) {
     throw new CounterfoilError(
       "unsupported_version",
       `the data has format version ${readUint64(version)}, and this release reads version ${layout.PRIMARY_VERSION}; upgrade Counterfoil`,
     );
   }
-  if (!version || !note)
+  const [checkpoint, later] = await store.scan({ ...layout.CHECKPOINTS, limit: 2 });
+  if (!version || !checkpoint) {
     throw new CounterfoilError("bad_folder", "the database holds no log: it has no version or no checkpoint");
+  }
+  const [key, note] = checkpoint;
+  if (later) {
+    throw new CounterfoilError(
+      "damaged",
+      `the data has lost the commit that began at entry ${readUint64(key, 1)}, though it has later ones`,
+    );
+  }
   const place = "the data is damaged, or belongs to another log key";
   return within(place, () => openOwnCheckpoint(textOf(note), signer.publicKey), "bad_folder");
 }

@@ -9,7 +9,7 @@ import { Count, Hash, PublicKey, shaped, Time } from "./shape.js";
 
 /** The version of a log's entry formats and rules, stated in its genesis. */
 export const LOG_FORMAT_VERSION = 1;
-export const ROLES = ["gateway", "approver", "admin"] as const;
+const ROLES = ["gateway", "approver", "admin"] as const;
 export type Role = (typeof ROLES)[number];
 
 const Label = v.pipe(

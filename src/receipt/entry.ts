@@ -6,7 +6,7 @@ import { canonical, hashOf, isObject, type Json, type JsonObject } from "./json.
 import { parseTime } from "./time.js";
 
 /** An entry bundle gives each leaf a 16-bit length. */
-export const MAX_ENTRY_BYTES = 65_535;
+const MAX_ENTRY_BYTES = 65_535;
 
 export const APPROVAL = "human.approval.v1";
 const ACTION = "agent.action.v1";

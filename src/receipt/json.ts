@@ -1,4 +1,5 @@
 import canonicalize from "canonicalize";
+import { type ParseErrorCode, printParseErrorCode, visit } from "jsonc-parser";
 import { hex, textOf, utf8 } from "../crypto/bytes.js";
 import { sha256 } from "../crypto/index.js";
 import { CounterfoilError, type ErrorCode, messageOf, present, quote } from "../errors.js";
@@ -47,18 +48,54 @@ export function parseJson(bytes: Uint8Array, maxDepth = MAX_DEPTH): Json {
   if (bytes.length > MAX_TEXT_BYTES) {
     throw new CounterfoilError("entry_too_large", "the JSON text of one entry is over 1 MiB");
   }
-  return parseJsonText(textOf(bytes), maxDepth);
+  let text;
+  try {
+    text = textOf(bytes);
+  } catch (error) {
+    const shown = new TextDecoder().decode(bytes);
+    throw new CounterfoilError(
+      "invalid_utf8",
+      `${messageOf(error)}; see ${positionIn(shown, shown.indexOf("\ufffd"))}`,
+    );
+  }
+  return parseJsonText(text, maxDepth);
 }
 
 export function parseJsonText(text: string, maxDepth = MAX_DEPTH): Json {
   let value;
   try {
     value = JSON.parse(text) as Json;
-  } catch (error) {
-    throw new CounterfoilError("invalid_json", `invalid JSON: ${messageOf(error)}`);
+  } catch {
+    refuseSyntax(text, maxDepth);
   }
   refuseAmbiguity(text, maxDepth);
   return value;
+}
+
+/** JSON.parse does not always say where the fault is, and quotes text that may be secret. */
+function refuseSyntax(text: string, maxDepth: number): never {
+  let depth = 0;
+  const enter = (at: number) => {
+    if (++depth > maxDepth) throw tooDeep(text, at);
+  };
+  const leave = () => {
+    depth--;
+  };
+  function onError(code: ParseErrorCode, at: number): never {
+    const fault = printParseErrorCode(code)
+      .replace(/\B[A-Z]/g, " $&")
+      .toLowerCase();
+    throw refusal("invalid_json", `invalid JSON: ${fault}`, text, at);
+  }
+  const visitor = {
+    onObjectBegin: enter,
+    onArrayBegin: enter,
+    onObjectEnd: leave,
+    onArrayEnd: leave,
+    onError,
+  };
+  visit(text, visitor, { disallowComments: true });
+  throw new CounterfoilError("invalid_json", "invalid JSON");
 }
 
 /** A copy of a program's value, under the same rules as text. `toJSON` applies; undefined members are left out. */
@@ -74,26 +111,29 @@ export function toJson(value: unknown): Json {
 }
 
 /** JSON.stringify writes NaN as null and a Map as {}, so different values would share a digest. */
-function refuseLossy(name: string, value: unknown): unknown {
-  const type = typeof value;
-  const lossy =
-    type === "object"
-      ? value !== null && !Array.isArray(value) && Object.prototype.toString.call(value) !== "[object Object]"
-      : type === "function" || type === "symbol" || (type === "number" && !Number.isFinite(value));
-  if (lossy) {
-    throw new Error(
-      `${quote(name)} is ${type === "number" ? String(value) : Object.prototype.toString.call(value)}`,
-    );
-  }
+function refuseLossy(this: Record<string, unknown>, name: string, value: unknown): unknown {
+  // `value` is what any toJSON made of it.
+  const given = this[name];
+  const tag = Object.prototype.toString
+    .call(ArrayBuffer.isView(given) || value === null ? given : value)
+    .slice(8, -1);
+  const isKept =
+    tag === "Number"
+      ? Number.isFinite(value)
+      : tag === "Undefined"
+        ? !Array.isArray(this)
+        : JSON_TAGS.includes(tag);
+  if (!isKept) throw new Error(`${quote(name)} is ${tag === "Number" ? String(value) : `of type ${tag}`}`);
   return value;
 }
+
+const JSON_TAGS = ["String", "Object", "Array", "Boolean", "Null"];
 
 const NUMBER = /[-+.\deE]+/y;
 
 /** Looks for what JSON.parse lets through in silence (RFC 8785 §3.1). `text` is valid JSON. */
 function refuseAmbiguity(text: string, maxDepth: number): void {
-  const refuse = (code: ErrorCode, what: string, at: number) =>
-    new CounterfoilError(code, `${what}, at ${positionIn(text, at)}`);
+  const refuse = (code: ErrorCode, what: string, at: number) => refusal(code, what, text, at);
   /** The names so far in each open object or array. */
   const open: Set<string>[] = [];
   const hasEscapes = text.includes("\\");
@@ -115,8 +155,7 @@ function refuseAmbiguity(text: string, maxDepth: number): void {
       if (names.size === names.add(name).size)
         throw refuse("duplicate_name", `duplicate name ${quote(name)}`, opening);
     } else if (char === "{" || char === "[") {
-      if (open.push(new Set()) > maxDepth)
-        throw refuse("too_deep", `nesting is deeper than ${MAX_DEPTH}`, at);
+      if (open.push(new Set()) > maxDepth) throw tooDeep(text, at);
     } else if (char === "}" || char === "]") {
       open.pop();
     } else if (char === "-" || (char >= "0" && char <= "9")) {
@@ -146,6 +185,14 @@ function closingQuote(text: string, opening: number): number {
     while (text[at - 1 - backslashes] === "\\") backslashes++;
     if (backslashes % 2 === 0) return at;
   }
+}
+
+function tooDeep(text: string, at: number): CounterfoilError {
+  return refusal("too_deep", `nesting is deeper than ${MAX_DEPTH}`, text, at);
+}
+
+function refusal(code: ErrorCode, what: string, text: string, at: number): CounterfoilError {
+  return new CounterfoilError(code, `${what}, at ${positionIn(text, at)}`);
 }
 
 function positionIn(text: string, at: number): string {

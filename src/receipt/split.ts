@@ -22,13 +22,12 @@ function isSpace(code: number): boolean {
   return code === 0x20 || code === NEWLINE || code === 0x0d || code === 0x09;
 }
 
-/** Space, or a piece of a byte-order mark. */
-function isPadding(code: number): boolean {
-  return isSpace(code) || code === 0xef || code === 0xbb || code === 0xbf;
+function withoutByteOrderMark(bytes: Uint8Array): Uint8Array {
+  return bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf ? bytes.subarray(3) : bytes;
 }
 
 export function startsArray(bytes: Uint8Array): boolean {
-  return bytes.find((code) => !isPadding(code)) === OPEN_ARRAY;
+  return withoutByteOrderMark(bytes).find((code) => !isSpace(code)) === OPEN_ARRAY;
 }
 
 /**
@@ -38,6 +37,7 @@ export function startsArray(bytes: Uint8Array): boolean {
  */
 export class Splitter {
   readonly #lines: boolean;
+  #isAtStart = true;
   #line = 1;
   #inArray = false;
   /** Once a value has stood outside an array, a "[" is a bad line and not the start of one. */
@@ -61,7 +61,9 @@ export class Splitter {
   }
 
   /** The items that end in `chunk`. They may share its memory. */
-  push(chunk: Uint8Array): Item[] {
+  push(bytes: Uint8Array): Item[] {
+    const chunk = this.#isAtStart ? withoutByteOrderMark(bytes) : bytes;
+    this.#isAtStart &&= bytes.length === 0;
     const items: Item[] = [];
     let start = 0;
     const finish = (end: number) => items.push(this.#finish(chunk.subarray(start, end)));
@@ -73,8 +75,10 @@ export class Splitter {
         // JSON has no raw newline in a string, so an unclosed quote spoils one line only.
         this.#inString = this.#escaped = false;
         this.#line++;
-      } else if (!(this.#endsAt ? isSpace(code) : isPadding(code))) {
-        if (this.#endsAt === "brace" && code === OPEN_OBJECT && this.#wasCutOff()) finish(at);
+      } else if (!isSpace(code)) {
+        if (this.#endsAt === "brace" && code === OPEN_OBJECT && this.#wasCutOff()) {
+          for (const item of linesOfCutOff(this.#finish(chunk.subarray(start, at)))) items.push(item);
+        }
         if (!this.#endsAt) {
           start = at;
           this.#begin(code);
@@ -95,9 +99,12 @@ export class Splitter {
     return items;
   }
 
-  /** The item that the end of the stream ends, if any. Then call `checkClosed`. */
+  /** What the end of the stream ends. Then call `checkClosed`. */
   end(): Item[] {
-    return this.#endsAt ? [this.#finish(new Uint8Array())] : [];
+    if (!this.#endsAt) return [];
+    const isCutOff = this.#endsAt === "brace";
+    const item = this.#finish(new Uint8Array());
+    return isCutOff ? linesOfCutOff(item) : [item];
   }
 
   checkClosed(): void {
@@ -151,13 +158,11 @@ export class Splitter {
     else if ((code === CLOSE_OBJECT || code === CLOSE_ARRAY) && this.#depth > 0) this.#depth--;
   }
 
-  /**
-   * At a "{" inside an open object: does it start the next record instead? It does at the very start of a line,
-   * unless the open object is laid out over several lines and a value may come here.
-   */
+  /** At a "{" inside an open object: one that starts a line, where no value can come, is the next record. */
   #wasCutOff(): boolean {
-    const valueMayFollow = this.#last === COLON || this.#last === COMMA || this.#last === OPEN_ARRAY;
-    return this.#previous === NEWLINE && (this.#lastLine === this.#startLine || !valueMayFollow);
+    return (
+      this.#previous === NEWLINE && this.#last !== COLON && this.#last !== COMMA && this.#last !== OPEN_ARRAY
+    );
   }
 
   /** An oversized item is kept only until it is clearly oversized; parsing it then says so. */
@@ -174,6 +179,17 @@ export class Splitter {
     this.#endsAt = undefined;
     return { line: this.#startLine, bytes };
   }
+}
+
+/** A line that was cut off just where a value could come has taken in the next record. This gives that back. */
+function linesOfCutOff(item: Item): Item[] {
+  const { bytes, line } = item;
+  if (!bytes.some((code, at) => code === OPEN_OBJECT && bytes[at - 1] === NEWLINE)) return [item];
+  const splitter = new Splitter({ lines: true });
+  return [...splitter.push(bytes), ...splitter.end()].map((each) => ({
+    ...each,
+    line: line + each.line - 1,
+  }));
 }
 
 export type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;

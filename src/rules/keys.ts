@@ -41,8 +41,8 @@ export class KeyTable {
   readonly ids: { id: string; publicKey: string }[] = [];
   readonly #records = new Map<string, KeyRecord>();
   readonly #keysById = new Map<string, string[]>();
-  /** Each signer's newest grant. */
-  readonly #signers = new Map<string, Grant>();
+  /** Each signer's role, and the newest of its grants that stated agents. */
+  readonly #signers = new Map<string, { role: Role; stated: Grant | undefined }>();
 
   get(publicKey: string): KeyRecord | undefined {
     return this.#records.get(publicKey);
@@ -86,6 +86,12 @@ export class KeyTable {
       throw conflict(`${quote(name)} has the role ${signer.role}; a signer has one role`);
     if (key.agents && role !== "gateway") throw conflict("only a gateway's key is bound to agents");
 
+    if (role === "admin" && (key.valid_from ?? key.valid_until) !== undefined) {
+      throw conflict(
+        "an admin key has no window, since the last one to expire would lock the log; revoke it instead",
+      );
+    }
+
     const stated = readWindow(key);
     const window = {
       from: stated.from ?? earlier?.window.from,
@@ -95,12 +101,12 @@ export class KeyTable {
       throw conflict("the key's window ends before it starts");
 
     // Rotation: a new key that states no agents takes those of its signer.
-    const source = earlier ?? (key.agents ? undefined : signer);
+    const source = earlier ?? (key.agents ? undefined : signer?.stated);
     const agents = role === "gateway" ? (key.agents ?? source?.agents ?? [name]) : [];
     const restsOn = [admin, source].filter((grant) => grant !== undefined);
     const grant = { publicKey, id, name, role, agents, window, index, restsOn };
 
-    this.#signers.set(name, grant);
+    this.#signers.set(name, { role, stated: key.agents ? grant : signer?.stated });
     if (record) {
       record.grants.push(grant);
     } else {
