@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
+import { setFlagsFromString } from "node:v8";
 import { CounterfoilError, messageOf } from "../errors.js";
 import { readText } from "../keyfile/files.js";
 import { initLedger, openLedger } from "../ledger/folder.js";
@@ -38,6 +39,8 @@ export async function serve(options: ServeOptions): Promise<void> {
   const stopped = new Promise<void>((resolve) => {
     for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, resolve);
   });
+  // The checking threads already fill every core, so the collector's helper threads would only take turns with them.
+  setFlagsFromString("--no-parallel-scavenge");
   const { isLoopback, serveLedger } = await import("../server/serve.js");
   const { dir = DEFAULT_DIR, port, host, behindProxy } = options;
   const tls = await readTls(options);

@@ -5,9 +5,10 @@ import type { KeyTable } from "../rules/keys.js";
 import type { Checked, Refused } from "./check.js";
 import { packJob, type Results, unpackResults } from "./check-messages.js";
 
-/** A job is a few milliseconds of work, which bounds how long a newcomer waits for a thread. */
-const JOB_ENTRIES = 50;
-const JOB_BYTES = 128 << 10;
+/** A slice is a few milliseconds of work, which bounds how far one request can get ahead of the next. */
+const SLICE_ENTRIES = 50;
+const SLICE_BYTES = 128 << 10;
+const SLICES_PER_BUSY_JOB = 4;
 /** One running and one at hand, so a thread never waits for the main one. */
 const JOBS_PER_THREAD = 2;
 
@@ -24,13 +25,12 @@ interface Thread {
   keysSent: number;
 }
 
-/** Cuts a request into slices that each fit a job. */
 export function slicesOf(items: readonly Uint8Array[]): Uint8Array[][] {
   const slices: Uint8Array[][] = [];
   let bytes = 0;
   for (const item of items) {
     const last = slices.at(-1);
-    if (last && last.length < JOB_ENTRIES && bytes < JOB_BYTES) {
+    if (last && last.length < SLICE_ENTRIES && bytes < SLICE_BYTES) {
       last.push(item);
       bytes += item.length;
     } else {
@@ -86,14 +86,18 @@ export class CheckPool {
     }
   }
 
-  /** Small slices travel together: a message costs more than parsing an entry. */
+  /**
+   * Small slices travel together, since a message costs more than parsing an entry. Behind a long queue, full ones
+   * do too, which makes for larger commits; behind a short one they are spread over the threads.
+   */
   #takeJob(): Slice[] {
+    const slices = this.#waiting.length > this.capacity ? SLICES_PER_BUSY_JOB : 1;
     let entries = 0;
     let bytes = 0;
     const overflow = this.#waiting.findIndex(({ items }, i) => {
       entries += items.length;
       for (const item of items) bytes += item.length;
-      return i > 0 && (entries > JOB_ENTRIES || bytes > JOB_BYTES);
+      return i > 0 && (entries > slices * SLICE_ENTRIES || bytes > slices * SLICE_BYTES);
     });
     return this.#waiting.splice(0, overflow < 0 ? Infinity : overflow);
   }

@@ -3,7 +3,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { awaitedLater, CounterfoilError, within } from "../errors.js";
 import type { Proof } from "../merkle/verify.js";
-import { checkSignature, Registry } from "../rules/registry.js";
+import { Registry } from "../rules/registry.js";
 import type { Checked, Refused } from "./check.js";
 import { CheckPool, slicesOf } from "./check-pool.js";
 import { parseStored } from "./entries.js";
@@ -147,14 +147,12 @@ export class Ledger {
 async function replayControl(log: Log): Promise<Registry> {
   const registry = new Registry(log.head.origin);
   for (const index of await log.controlIndexes()) {
-    const entry = parseStored(await log.entry(index));
-    if (!entry.claims.control)
+    const { hash, claims } = parseStored(await log.entry(index));
+    if (!claims.control || "id" in claims.key)
       throw new CounterfoilError("damaged", "the list of control entries names a receipt");
-    within(
-      `control entry ${index}`,
-      () => registry.admit(checkSignature(entry, registry.keys), index),
-      "damaged",
-    );
+    // The tree shows that these are the bytes whose signature was checked on admission.
+    const signedBy = claims.key.publicKey;
+    within(`control entry ${index}`, () => registry.admit({ hash, claims, signedBy }, index), "damaged");
   }
   return registry;
 }
