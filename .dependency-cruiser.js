@@ -2,8 +2,8 @@
 const layers = [
   ["cli"],
   ["server"],
-  ["ledger"],
-  ["store", "keyfile"],
+  ["ledger", "auditor"],
+  ["store", "keyfile", "pool"],
   ["client"],
   ["audit"],
   ["rules"],

@@ -41,6 +41,15 @@ const KINDS = {
   chain_gap: "false",
   chain_fork: "false",
   chain_sequence: "false",
+  chain_foreign: "false",
+  digest_mismatch: "false",
+  // An approval does not cover what was done.
+  approval_missing: "false",
+  approval_mismatch: "false",
+  approval_expired: "false",
+  approval_revoked: "false",
+  approval_replayed: "false",
+  stale_policy: "false",
   // The caller has to supply or change something.
   usage: "unchecked",
   no_trusted_key: "unchecked",

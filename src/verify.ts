@@ -1,5 +1,6 @@
 // counterfoil/verify: checking evidence. Nothing it reaches uses a Node API, so it also runs in a browser.
 
+export { type ApprovalCheck, type VerifiedApproval, verifyApproval } from "./audit/approval.js";
 export { type ProvedReceipt, type VerifiedBundle, verifyBundle } from "./audit/bundle.js";
 export { type Keys, type VerifiedReceipt, verifyChain, verifyReceipt } from "./audit/receipts.js";
 export { type Checkpoint, openCheckpoint, requireQuorum } from "./checkpoint/checkpoint.js";
@@ -7,6 +8,7 @@ export { parseTrust, type Trust } from "./checkpoint/trust.js";
 export type { Finding } from "./client/api.js";
 export type { Logged } from "./client/appender.js";
 export { type ClientOptions, LedgerClient } from "./client/client.js";
+export type { BundlePiece, Found, Query } from "./client/search.js";
 export { CounterfoilError, type ErrorCode } from "./errors.js";
 export { leafHash } from "./merkle/hash.js";
 export { checkConsistency, checkInclusion, type Proof, type TreeHead } from "./merkle/verify.js";

@@ -1,7 +1,7 @@
 import { createContext, runInContext } from "node:vm";
 import { build } from "esbuild";
 import { expect, test } from "vitest";
-import { formatBundle } from "../src/audit/bundle.js";
+import { formatBundle } from "../src/audit/bundle-format.js";
 import { signCheckpoint } from "../src/checkpoint/checkpoint.js";
 import { COSIGNATURE, ED25519, formatVerifierKey, noteKey } from "../src/checkpoint/note.js";
 import { formatLogTrust } from "../src/checkpoint/trust.js";
@@ -39,14 +39,14 @@ test("a bundle holds genesis, the key's registration and the receipt, and verifi
 test("no byte of a bundle can change and prove anything new", async () => {
   const { text, trust } = await evidence();
   const parsed = parseTrust(trust);
-  const { receipts, checkpoint } = verifyBundle(text, parsed);
+  const { checkpoint, ...proved } = verifyBundle(text, parsed);
   const bytes = Buffer.from(text.trim());
   for (const i of range(bytes.length)) {
     const changed = Buffer.from(bytes).fill(bytes.readUInt8(i) ^ 1, i, i + 1);
     if (thrownBy(() => verifyBundle(changed, parsed)) instanceof CounterfoilError) continue;
     // The time line was made a stranger's, and so says nothing.
     expect(verifyBundle(changed, parsed)).toEqual({
-      receipts,
+      ...proved,
       checkpoint: { ...checkpoint, time: undefined, note: expect.any(String) as string },
     });
   }

@@ -9,25 +9,11 @@ import { FileVerifier } from "../src/audit/file.js";
 import { digest, signReceipt } from "../src/index.js";
 import { loadPublicKeys } from "../src/keyfile/keys.js";
 import { cliIn } from "./support/cli.js";
-import { startLedger, tempDir } from "./support/ledger.js";
+import { startLedger } from "./support/ledger.js";
 import { at, call, chainOf, jsonLines, testKey } from "./support/receipts.js";
+import { has, parse, withLedger, workIn } from "./support/work.js";
 
 const gateway = testKey("gateway");
-const has = (pattern: RegExp | string) =>
-  (typeof pattern === "string" ? expect.stringContaining(pattern) : expect.stringMatching(pattern)) as string;
-const parse = (text: string) => JSON.parse(text) as Record<string, unknown>;
-
-function workIn(cwd = tempDir()) {
-  const save = (name: string, content: string | Uint8Array) => writeFileSync(join(cwd, name), content);
-  return { cwd, cli: cliIn(cwd), save, read: (name: string) => readFileSync(join(cwd, name), "utf8") };
-}
-
-/** A folder to work in, with a running ledger in ./ledger. */
-async function withLedger(gateways = [gateway]) {
-  const running = await startLedger({ gateways });
-  writeFileSync(running.paths.url, running.url);
-  return { ...running, ...workIn(dirname(running.dir)) };
-}
 
 describe("keys", () => {
   test("keygen writes a private PKCS#8 file, prints its public key, and replaces nothing", async () => {
@@ -311,7 +297,7 @@ describe("prove and verify", () => {
       const verifier = new FileVerifier(undefined, [{ publicKey: gateway.key }]);
       const codes = [];
       for (const file of files) {
-        const verdict = await verifier.verify([Buffer.from(jsonLines(file))]);
+        const verdict = await verifier.verify("file", [Buffer.from(jsonLines(file))]);
         if ("problems" in verdict) codes.push(...verdict.problems.map(({ code }) => code));
       }
       return codes;

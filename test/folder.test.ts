@@ -195,7 +195,7 @@ describe("last-checkpoint", () => {
 
 test("a stored entry that was edited is not served", async () => {
   const dir = await newFolder();
-  await grow(dir, 600);
+  await grow(dir, 1100);
   await offline(dir, async ({ store }) => {
     const [key, value] = at(
       await store.scan({ from: layout.runKey(300), to: layout.runKey(400), limit: 1 }),
@@ -209,7 +209,12 @@ test("a stored entry that was edited is not served", async () => {
     ]);
   });
   const { get } = await startLedger({ dir });
-  for (const path of ["/v1/entries/300", "/tile/entries/001", "/v1/evidence?index=300"]) {
+  for (const path of [
+    "/v1/entries/300",
+    "/tile/entries/001",
+    "/v1/evidence?index=300",
+    "/v1/receipts?limit=1000",
+  ]) {
     expect(await (await get(path)).json()).toMatchObject({ error: { code: "damaged" } });
   }
   expect((await get("/v1/entries/200")).status).toBe(200);
@@ -261,10 +266,14 @@ test("a stored log grows past 2^32 entries", async () => {
         key: layout.tileKey(id.level, id.index),
         value: reference.tile({ ...id, width: tileWidth(size, id.level, id.index) }),
       })),
+      ...range(3, 2 ** 24 - 4).map((index) => ({
+        key: layout.tileKey(0, index),
+        value: reference.tile({ level: 0, index, width: 256 }),
+      })),
       ...layout.encodeRuns({
-        first: size - 254,
+        first: size - 1022,
         loggedAt: 1000,
-        leaves: range(254).map(() => at(leaves, 255)),
+        leaves: range(1022).map(() => at(leaves, 255)),
       }),
       { key: layout.checkpointKey(256), value: undefined },
       { key: layout.checkpointKey(size), value: Buffer.from(note) },

@@ -358,6 +358,9 @@ describe("access", () => {
     const queries: Record<string, string> = {
       "/v1/proofs/inclusion": "?index=0",
       "/v1/evidence": "?index=0",
+      "/v1/entries": "?index=0&tree_size=2",
+      "/v1/support": "?index=0&tree_size=2",
+      "/v1/logged-times": "?from=0&to=2",
       "/v1/proofs/consistency": "?first=1&second=2",
     };
     const guarded = [];
@@ -375,9 +378,15 @@ describe("access", () => {
       "/metrics",
       "/tile/entries/{*}",
       "/v1/control",
+      "/v1/entries",
       "/v1/entries/{index}",
       "/v1/evidence",
+      "/v1/findings",
+      "/v1/logged-times",
+      "/v1/matches",
+      "/v1/receipts",
       "/v1/receipts/{hash}",
+      "/v1/support",
     ]);
     expect((await get("/tile/%65ntries/000.p/2", null)).status).toBe(401);
   });

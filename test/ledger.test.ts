@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { checkInclusion, digest, leafHash, openCheckpoint, parseTrust, signReceipt } from "../src/index.js";
-import { hashKey } from "../src/ledger/layout.js";
+import { factKey } from "../src/ledger/layout.js";
 import type { Appended } from "../src/ledger/ledger.js";
 import type { LogParts } from "../src/ledger/log.js";
 import { canonical } from "../src/receipt/json.js";
@@ -64,21 +64,15 @@ describe("a resend", () => {
     ]);
   });
 
-  test("is told from another receipt that shares half its hash", async () => {
+  test("is never taken for another entry on the word of a damaged index", async () => {
     let store!: LogParts["store"];
     const { ledger } = await startLedger({ gateways, wrap: (parts) => (({ store } = parts), {}) });
     const receipt = await signReceipt(call("gateway"), gateway);
     const hash = digest(receipt);
-    const row = hashKey(hash.slice(7, 39));
-    await store.commit([{ key: row, value: Buffer.from("0000000000000001", "hex") }]);
+    await store.commit([{ key: factKey(hash), value: bytesOf({ index: 1, signer: "gateway" }) }]);
 
-    await expect(ledger.reads.entry(hash)).rejects.toMatchObject({ code: "not_found" });
-    expect(outcomes(await ledger.append([bytesOf(receipt)]))).toEqual([3]);
-    expect(outcomes(await ledger.append([bytesOf(receipt)]))).toEqual(["again 3"]);
-    expect((await ledger.reads.entry(hash)).index).toBe(3);
-    expect(Buffer.from((await store.get([row]))[0] ?? []).toString("hex")).toBe(
-      "00000000000000010000000000000003",
-    );
+    await expect(ledger.reads.entry(hash)).rejects.toMatchObject({ code: "damaged" });
+    await expect(ledger.append([bytesOf(receipt)])).rejects.toThrow("the hash index is wrong");
   });
 });
 

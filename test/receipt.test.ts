@@ -139,7 +139,7 @@ describe("one signed message has one spelling", () => {
       "unsupported_format",
       {
         payload: { type: "x", issuer_id: "k", issued_at: "now" },
-        signature: { alg: "EdDSA", kid: "k", sig: sigHex },
+        signature: { alg: "ES256", kid: "k", sig: sigHex },
       },
     ],
   ])("%s: case %#", (code, value) => {

@@ -1,38 +1,51 @@
 import { requireQuorum } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { CounterfoilError, type Failure, failureOf } from "../errors.js";
-import { readEntry } from "../receipt/entry.js";
+import { type Entry, readReceipt } from "../receipt/entry.js";
+import { isSigningFailure } from "../receipt/formats/protect-mcp.js";
 import { type Json, parseJson } from "../receipt/json.js";
 import type { PinnedKey } from "../receipt/keys.js";
-import { type Chunks, type Item, splitStream } from "../receipt/split.js";
-import { Chains, type Placement } from "../rules/chain.js";
-import { BundleReader, isBundleHeader, type VerifiedBundle } from "./bundle.js";
-import { checkPinned, type VerifiedReceipt } from "./receipts.js";
+import type { Chunks, Item } from "../receipt/split.js";
+import { receiptItems } from "../receipt/stream.js";
+import { type Admitted, BundleReader, type BundleVerdict } from "./bundle.js";
+import { isBundleHeader } from "./bundle-format.js";
+import { checkPinned } from "./receipts.js";
+import { type Placement, ReceiptSequence } from "./sequence.js";
 
 export interface Problem extends Failure {
   line?: number;
 }
 
-export interface VerifiedReceipts {
+export interface ReceiptsVerdict {
   /** How many receipts had each place in a chain. */
   placed: Record<Placement, number>;
   publicKeys: Set<string>;
-  last: VerifiedReceipt;
+  /** Uses, in this file or an earlier one, of an approval that was not given. */
+  usesWithoutApproval: number;
 }
 
 /** Either what a whole file proves, or everything that is wrong with it. */
-export type Verdict = { bundle: VerifiedBundle } | { receipts: VerifiedReceipts } | { problems: Problem[] };
+export type Verdict = { bundle: BundleVerdict } | { receipts: ReceiptsVerdict } | { problems: Problem[] };
+
+/** A receipt that has passed its own checks. It proves nothing unless its file's verdict is good too. */
+export type Seen = { line: number } & ({ entry: Entry } | (Admitted & { as: "receipt" | "cited" }));
 
 interface Judge {
   add(item: Item): void;
   finish(): Verdict;
 }
 
+interface Reading {
+  file: { name: string };
+  problems: Problem[];
+  see: (seen: Seen) => void;
+}
+
 /** Judges files of either kind, receipts or a bundle, as streams. Chains may run on from one file to the next. */
 export class FileVerifier {
   readonly #trust: Trust | undefined;
   readonly #keys: readonly PinnedKey[];
-  readonly #chains = new Chains();
+  readonly #sequence = new ReceiptSequence();
 
   /** With both, a bundle's receipts must also be signed by one of `keys`. */
   constructor(trust: Trust | undefined, keys: readonly PinnedKey[]) {
@@ -40,16 +53,16 @@ export class FileVerifier {
     this.#keys = keys;
   }
 
-  async verify(chunks: Chunks): Promise<Verdict> {
+  async verify(name: string, chunks: Chunks, see: Reading["see"] = () => undefined): Promise<Verdict> {
     const problems: Problem[] = [];
     let judge: Judge | undefined;
     let line: number | undefined;
     try {
-      for await (const items of splitStream(chunks)) {
+      for await (const items of receiptItems(chunks)) {
         for (const item of items) {
           line = item.line;
           if (judge) judge.add(item);
-          else judge = this.#begin(item, problems);
+          else judge = this.#begin(item, { file: { name }, problems, see });
         }
         line = undefined;
       }
@@ -61,7 +74,7 @@ export class FileVerifier {
     return { problems };
   }
 
-  #begin(first: Item, problems: Problem[]): Judge {
+  #begin(first: Item, reading: Reading): Judge {
     let value: Json = null;
     try {
       value = parseJson(first.bytes);
@@ -69,20 +82,20 @@ export class FileVerifier {
       // With keys, this is one bad line of a receipt file; it is reported below, and the others are judged.
       if (this.#keys.length === 0) throw error;
     }
-    if (isBundleHeader(value)) return this.#bundleJudge(value);
+    if (isBundleHeader(value)) return this.#bundleJudge(value, reading);
     if (this.#keys.length === 0) {
       throw new CounterfoilError(
         "no_trusted_key",
         'this is a receipt, not a bundle, and the key inside it proves nothing: pass its gateway\'s key with --key, or get a bundle with "counterfoil prove"',
       );
     }
-    const judge = this.#receiptJudge(problems);
+    const judge = this.#receiptJudge(reading);
     judge.add(first);
     return judge;
   }
 
   /** Stops at the first fault: later entries rest on earlier ones. */
-  #bundleJudge(header: Json): Judge {
+  #bundleJudge(header: Json, { see }: Reading): Judge {
     if (!this.#trust) {
       throw new CounterfoilError(
         "no_trusted_key",
@@ -91,9 +104,10 @@ export class FileVerifier {
     }
     const reader = new BundleReader(header, this.#trust);
     return {
-      add: (item) => {
-        const entry = reader.add(item);
-        if (entry && this.#keys.length > 0) checkPinned(entry, this.#keys);
+      add: ({ line, bytes }) => {
+        const { as, ...admitted } = reader.read(bytes);
+        if (as === "receipt" && this.#keys.length > 0) checkPinned(admitted.entry, this.#keys);
+        if (as !== "control") see({ ...admitted, as, line });
       },
       finish() {
         const bundle = reader.finish();
@@ -104,24 +118,28 @@ export class FileVerifier {
   }
 
   /** Goes on after a fault, so that every bad line is named. */
-  #receiptJudge(problems: Problem[]): Judge {
+  #receiptJudge({ file, problems, see }: Reading): Judge {
     const placed = { starts: 0, follows: 0, continues: 0, unchained: 0, repeats: 0 };
     const publicKeys = new Set<string>();
-    let last: VerifiedReceipt;
-    let isFirst = true;
+    const sequence = this.#sequence;
+    let opensFile = true;
     return {
       add: ({ line, bytes }) => {
+        const place = { file, unit: "line", number: line, opensFile };
+        opensFile = false;
         try {
-          const entry = readEntry(parseJson(bytes));
-          last = checkPinned(entry, this.#keys);
-          publicKeys.add(last.publicKey);
-          placed[this.#chains.add(entry, isFirst)]++;
+          const value = parseJson(bytes);
+          if (isSigningFailure(value)) sequence.passThrough(value, place);
+          const entry = readReceipt(value);
+          const { publicKey } = checkPinned(entry, this.#keys);
+          publicKeys.add(publicKey);
+          placed[sequence.add(entry, publicKey, place)]++;
+          see({ entry, line });
         } catch (error) {
           problems.push({ line, ...failureOf(error) });
         }
-        isFirst = false;
       },
-      finish: () => ({ receipts: { placed, publicKeys, last } }),
+      finish: () => ({ receipts: { placed, publicKeys, usesWithoutApproval: sequence.usesWithoutApproval } }),
     };
   }
 }

@@ -1,14 +1,15 @@
 import { CounterfoilError, quote, within } from "../errors.js";
-import { type Entry, findSigner, readEntry } from "../receipt/entry.js";
+import { type Entry, findSigner, readReceipt } from "../receipt/entry.js";
 import { type JsonObject, toJson } from "../receipt/json.js";
 import { parseBareKey, type PinnedKey } from "../receipt/keys.js";
-import { Chains } from "../rules/chain.js";
 import { checkWindow } from "../rules/registry.js";
+import { ReceiptSequence } from "./sequence.js";
 
 /** Keys that the caller trusts: base64url or hex, or as `readJwks` returns them. */
 export type Keys = readonly (string | PinnedKey)[];
 
 export interface VerifiedReceipt {
+  /** As a log keeps it: without any member that its format leaves unsigned. */
   receipt: JsonObject;
   receiptHash: string;
   /** The key that signed it, in base64url. */
@@ -17,24 +18,25 @@ export interface VerifiedReceipt {
 
 /** Proves that one of `keys` signed the receipt. It says nothing of any log. */
 export function verifyReceipt(receipt: unknown, keys: Keys): VerifiedReceipt {
-  return checkPinned(readEntry(toJson(receipt)), pin(keys));
+  return checkPinned(readReceipt(toJson(receipt)), pin(keys));
 }
 
 /** Proves each signature, and that the receipts form whole chains from their first receipts, in the order given. */
 export function verifyChain(receipts: Iterable<unknown>, keys: Keys): VerifiedReceipt[] {
   const pinned = pin(keys);
-  const chains = new Chains();
+  const sequence = new ReceiptSequence();
+  const file = { name: "" };
   return Array.from(receipts, (receipt, i) =>
     within(`receipt ${i}`, () => {
-      const entry = readEntry(toJson(receipt));
+      const entry = readReceipt(toJson(receipt));
       const verified = checkPinned(entry, pinned);
-      chains.add(entry, false);
+      sequence.add(entry, verified.publicKey, { file, unit: "receipt", number: i, opensFile: false });
       return verified;
     }),
   );
 }
 
-function pin(keys: Keys): PinnedKey[] {
+export function pin(keys: Keys): PinnedKey[] {
   if (keys.length === 0) {
     throw new CounterfoilError(
       "no_trusted_key",

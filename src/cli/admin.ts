@@ -4,11 +4,11 @@ import { type Change, newReaderToken, type Role } from "../receipt/control.js";
 import { describeWindow, type PinnedKey, writeWindow } from "../receipt/keys.js";
 import { formatTime } from "../receipt/time.js";
 import { connect, type ConnectOptions } from "./connect.js";
-import { readKeys, readTime } from "./inputs.js";
+import { readKeys, readTime, type ZoneOption } from "./inputs.js";
 import { report, table, warn } from "./output.js";
 import { askPassphrase } from "./passphrase.js";
 
-interface AdminOptions extends ConnectOptions {
+interface AdminOptions extends ConnectOptions, ZoneOption {
   adminKey?: string;
 }
 
@@ -35,8 +35,8 @@ export async function addKey(options: AddKeyOptions): Promise<void> {
     name,
     key_id: options.id ?? id,
     agents,
-    valid_from: readTime("--valid-from", options.validFrom) ?? fromJwk.valid_from,
-    valid_until: readTime("--valid-until", options.validUntil) ?? fromJwk.valid_until,
+    valid_from: (await readTime("--valid-from", options.validFrom, options)) ?? fromJwk.valid_from,
+    valid_until: (await readTime("--valid-until", options.validUntil, options)) ?? fromJwk.valid_until,
   });
   report(options, { ...logged, public_key: publicKey, name, role }, [
     `Registered ${publicKey} as the ${role} ${name}, at entry ${logged.index}`,
@@ -79,7 +79,7 @@ export async function listKeys(options: ConnectOptions): Promise<void> {
 
 export async function addReader(name: string, options: AdminOptions & { expires?: string }): Promise<void> {
   const { token, hash } = newReaderToken();
-  const expires_at = readTime("--expires", options.expires);
+  const expires_at = await readTime("--expires", options.expires, options);
   const logged = await administer(options, {
     type: "ledger.reader.v1",
     action: "add",

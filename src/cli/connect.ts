@@ -9,7 +9,7 @@ import { pathsIn } from "../ledger/paths.js";
 import { type CommonOptions, DEFAULT_DIR, readTrust } from "./inputs.js";
 
 /** Long enough for a server that is just starting, short enough for someone who forgot to start it. */
-const FIRST_CONTACT = { retryMs: 2000, timeoutMs: 10_000 };
+export const FIRST_CONTACT = { retryMs: 2000, timeoutMs: 10_000 };
 
 export interface ConnectOptions extends CommonOptions {
   url?: string;
@@ -23,11 +23,8 @@ export interface Connection {
   folder: ReturnType<typeof pathsIn> | undefined;
 }
 
-/**
- * Finds the ledger and checks its tree head, so that no receipt or token goes to a wrong address by mistake.
- * Anyone can replay a tree head: against an impostor, only TLS helps.
- */
-export async function connect(options: ConnectOptions, { asReader = false } = {}): Promise<Connection> {
+/** Where the ledger is, what to trust, and with `asReader` any token. It sends nothing. */
+export async function locate(options: ConnectOptions, { asReader = false } = {}) {
   const paths = pathsIn(options.dir ?? DEFAULT_DIR);
   const own = existsSync(paths.trust) ? await readTrust(paths.trust) : undefined;
   const trust = options.trust === undefined ? own : await readTrust(options.trust);
@@ -47,6 +44,15 @@ export async function connect(options: ConnectOptions, { asReader = false } = {}
   const token = asReader
     ? ((await readIfThere(options.token ?? folder?.readerToken)) ?? options.token)
     : undefined;
+  return { url, trust, token, folder };
+}
+
+/**
+ * Finds the ledger and checks its tree head, so that no receipt or token goes to a wrong address by mistake.
+ * Anyone can replay a tree head: against an impostor, only TLS helps.
+ */
+export async function connect(options: ConnectOptions, { asReader = false } = {}): Promise<Connection> {
+  const { url, trust, token, folder } = await locate(options, { asReader });
   if (asReader && token === undefined) {
     throw new CounterfoilError(
       "unauthorized",
@@ -54,9 +60,14 @@ export async function connect(options: ConnectOptions, { asReader = false } = {}
     );
   }
 
+  const { note } = await withAdvice(new LedgerClient({ url, trust, ...FIRST_CONTACT }).treeHead());
+  return { client: new LedgerClient({ url, trust, token, checkpoint: note }), folder };
+}
+
+/** Says what to do if the first contact fails. */
+export async function withAdvice<T>(contact: Promise<T>): Promise<T> {
   try {
-    const { note } = await new LedgerClient({ url, trust, ...FIRST_CONTACT }).treeHead();
-    return { client: new LedgerClient({ url, trust, token, checkpoint: note }), folder };
+    return await contact;
   } catch (cause) {
     if (!(cause instanceof CounterfoilError && cause.code === "unreachable")) throw cause;
     throw new CounterfoilError(

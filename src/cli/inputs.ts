@@ -26,15 +26,52 @@ export async function readKeys(argument: string): Promise<PinnedKey[]> {
   return publicKey === undefined ? loadPublicKeys(argument, askPassphrase) : [{ publicKey }];
 }
 
-/** A time argument, in RFC 3339 and UTC. A bare date is its first instant. */
-export function readTime(option: string, text: string | undefined): string | undefined {
+export interface ZoneOption {
+  tz?: string;
+}
+
+/** A time argument in Unix milliseconds. A bare date stands for the start or the end of that day in the zone. */
+export async function readInstant(
+  option: string,
+  text: string | undefined,
+  { tz = "UTC" }: ZoneOption,
+  edge: "start" | "end" = "start",
+): Promise<number | undefined> {
   if (text === undefined) return undefined;
-  const time = parseTime(text) ?? parseTime(`${text}T00:00:00Z`);
-  if (time !== undefined) return formatTime(time);
-  throw new CounterfoilError(
-    "usage",
-    `${option}: ${quote(text)} is not a date (2027-01-02) or a time with its zone (2027-01-02T15:04:05Z)`,
-  );
+  const time = parseTime(text);
+  if (time !== undefined) return time;
+  if (parseTime(`${text}T00:00:00Z`) === undefined) {
+    throw new CounterfoilError(
+      "usage",
+      `${option}: ${quote(text)} is not a date (2027-01-02) or a time with its zone (2027-01-02T15:04:05Z)`,
+    );
+  }
+  const { Temporal } = await import("temporal-polyfill");
+  const day = Temporal.PlainDate.from(text).add({ days: edge === "end" ? 1 : 0 });
+  try {
+    return day.toZonedDateTime(tz).epochMilliseconds;
+  } catch {
+    throw new CounterfoilError(
+      "usage",
+      `--tz: ${quote(tz)} is not a time zone, such as America/Sao_Paulo or -03:00`,
+    );
+  }
+}
+
+/** The same in RFC 3339 and UTC, where a date is its first instant. */
+export async function readTime(
+  option: string,
+  text: string | undefined,
+  zone: ZoneOption,
+): Promise<string | undefined> {
+  const time = await readInstant(option, text, zone);
+  return time === undefined ? undefined : formatTime(time);
+}
+
+/** A receipt hash, with or without its prefix. Undefined for anything else. */
+export function readHash(text: string): string | undefined {
+  const [, digits] = /^(?:sha256:)?([0-9a-f]{64})$/i.exec(text) ?? [];
+  return digits && `sha256:${digits.toLowerCase()}`;
 }
 
 /** The bytes of a file, or of standard input for "-". `signal` ends the wait for a pipe that stays silent. */

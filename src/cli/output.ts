@@ -1,6 +1,7 @@
+import { once } from "node:events";
 import { type ErrorCode, type Failure, kindOf } from "../errors.js";
 
-export const EXIT = { done: 0, false: 1, unchecked: 2 } as const;
+export const EXIT = { done: 0, false: 1, unchecked: 2, findings: 3 } as const;
 
 /** A verdict of false outranks what could not be checked. */
 export function exitCodeOf(codes: Iterable<ErrorCode>): number {
@@ -12,7 +13,7 @@ export function exitCodeOf(codes: Iterable<ErrorCode>): number {
  * Receipts and servers choose much of what is printed. Anything that could move the cursor, fake a line or
  * reorder text becomes a \u escape, which in JSON also means the same as before.
  */
-function printable(line: string): string {
+export function printable(line: string): string {
   return line.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (char) =>
     char.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`),
   );
@@ -33,6 +34,21 @@ export function print(...lines: string[]): void {
 
 export function warn(...lines: string[]): void {
   process.stderr.write(linesOf(lines));
+}
+
+/** For output of any length: it waits for a slow reader. */
+export async function write(stream: NodeJS.WriteStream, text: string): Promise<void> {
+  if (text && !stream.write(text)) await once(stream, "drain");
+}
+
+export async function* inPages<T>(items: AsyncIterable<T>, size = 1000): AsyncGenerator<T[]> {
+  let page: T[] = [];
+  for await (const item of items) {
+    if (page.push(item) < size) continue;
+    yield page;
+    page = [];
+  }
+  if (page.length > 0) yield page;
 }
 
 export function printJson(value: unknown): void {
@@ -65,4 +81,19 @@ export function table(rows: readonly (readonly string[])[], indent = ""): string
         .join("  ")
         .trimEnd(),
   );
+}
+
+export function headingOf(column: string): string {
+  return column.replaceAll("_", " ").toUpperCase();
+}
+
+/** The named members of each row, with "-" for null. */
+export function tableOf(
+  columns: readonly string[],
+  rows: readonly Record<string, string | number | null>[],
+  { header, indent }: { header: boolean; indent?: string },
+): string[] {
+  const cells = rows.map((row) => columns.map((column) => String(row[column] ?? "-")));
+  // A later page is lined up under the headings too, though it does not repeat them.
+  return table([columns.map(headingOf), ...cells], indent).slice(header ? 0 : 1);
 }

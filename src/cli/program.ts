@@ -1,4 +1,5 @@
 import { Command, InvalidArgumentError, Option } from "commander";
+import type { Field } from "../rules/filter.js";
 import { VERSION } from "../version.js";
 
 // Only the shape of the commands. Each loads its own code when it runs, so `verify` never pays for the server.
@@ -47,6 +48,52 @@ function port(text: string): number {
   return Number(text);
 }
 
+function positive(text: string): number {
+  if (!/^[1-9]\d{0,14}$/.test(text)) throw new InvalidArgumentError("It is a whole number, 1 or more.");
+  return Number(text);
+}
+
+/** Commander would keep the last of two, and search for less than was asked. */
+function once(value: string, earlier: string | undefined): string {
+  if (earlier !== undefined)
+    throw new InvalidArgumentError("A filter takes one value; run the command once for each.");
+  return value;
+}
+
+const TZ = ["--tz <zone>", "the zone of a bare date, such as America/Sao_Paulo (default: UTC)"] as const;
+
+const FIELD_HELP: Record<Field, string> = {
+  agent: "only this agent's entries",
+  signer: "only those signed under this registered name",
+  tool: "only calls of this tool",
+  type: "only entries of this type",
+  policy: "only those under this policy",
+  decision: "only this decision, such as allow or deny",
+  conversation: "only this conversation",
+  approver: "only this approver's approvals",
+  approval: "only the approval with this hash, and what cites it",
+};
+
+/** The filters on signed fields. */
+function filtered(added: Command): Command {
+  for (const [field, help] of Object.entries(FIELD_HELP)) added.option(`--${field} <value>`, help, once);
+  return added
+    .option("--since <time>", "only those that claim this time or later: RFC 3339, or a date", once)
+    .option("--until <time>", "only those that claim an earlier time; a date includes that whole day", once)
+    .option(...TZ);
+}
+
+function searching(added: Command): Command {
+  return filtered(added)
+    .option("--logged-since <time>", "like --since, by when the ledger says it logged them", once)
+    .option("--logged-until <time>", "like --until", once)
+    .addOption(
+      new Option("--order <order>", "which come first (default: newest)").choices(["newest", "oldest"]),
+    )
+    .option("--limit <n>", "at most this many", positive)
+    .option("--sample <n>", "this many, drawn at random from all that match", positive);
+}
+
 export function buildProgram(): Command {
   const program = new Command("counterfoil")
     .description("An append-only ledger of signed receipts, with proofs that anyone can check.")
@@ -54,7 +101,10 @@ export function buildProgram(): Command {
     // Otherwise a key that starts with "-" could be taken for an option of a parent command.
     .enablePositionalOptions()
     .exitOverride()
-    .addHelpText("after", "\nExit codes: 0 verified or done; 1 false, or refused; 2 could not check.");
+    .addHelpText(
+      "after",
+      "\nExit codes: 0 verified or done; 1 false, or refused; 2 could not check; 3 sound, but with findings.",
+    );
   const folder = () => import("./serve.js");
   const admin = () => import("./admin.js");
   const signing = () => import("./sign.js");
@@ -89,8 +139,9 @@ export function buildProgram(): Command {
       "an agent it may sign for, where * matches anything; repeatable (default: the name)",
       repeated,
     )
-    .option("--valid-from <time>", "refuse entries dated before this: RFC 3339, or a UTC date")
+    .option("--valid-from <time>", "refuse entries dated before this: RFC 3339, or a date")
     .option("--valid-until <time>", "refuse entries dated at or after this")
+    .option(...TZ)
     .action(lazily(admin, "addKey"));
   adminCommand(key, "revoke", "refuse a key's entries from now on, for good")
     .requiredOption("--key <key>", keyHelp)
@@ -99,7 +150,8 @@ export function buildProgram(): Command {
 
   const reader = program.command("reader").description("grant, end and list read access");
   adminCommand(reader, "add <name>", "grant read access and print the token, once")
-    .option("--expires <time>", "RFC 3339, or a UTC date")
+    .option("--expires <time>", "RFC 3339, or a date")
+    .option(...TZ)
     .action(lazily(admin, "addReader"));
   adminCommand(reader, "revoke <name>", "end read access").action(lazily(admin, "revokeReader"));
   command(reader, "list", "list the readers", "dir", "url", "trust", "token").action(
@@ -123,20 +175,37 @@ export function buildProgram(): Command {
     "url",
     "trust",
   ).action(lazily(() => import("./submit.js"), "submit"));
-  command(
-    program,
-    "prove <hash|index>",
-    "fetch and check an entry's evidence bundle",
-    "dir",
-    "url",
-    "trust",
-    "token",
+  const reading = (usage: string, description: string) =>
+    command(program, usage, description, "dir", "url", "trust", "token");
+  searching(reading("search", "list the entries that match, each with its proof checked"))
+    .addOption(new Option("--csv", "print CSV").conflicts("json"))
+    .action(lazily(() => import("./search.js"), "search"));
+  searching(
+    reading("prove [hash|index]", "fetch and check the evidence bundle of an entry, or of all that match"),
   )
     .option("--out <file>", "where to write it (default: standard output)")
     .action(lazily(() => import("./prove.js"), "prove"));
   command(program, "verify <file...>", "check bundles, receipts and chains offline; - is stdin", "trust")
     .option("--key <key>", `a gateway key to trust; repeatable: ${keyHelp}`, repeated)
     .addOption(new Option("--dir <dir>", "use this ledger folder's trust file").env("COUNTERFOIL_DIR"))
+    .option("--args <file>", "also check that a receipt is for the arguments in this JSON file")
+    .option("--result <file>", "and for this result")
     .action(lazily(() => import("./verify.js"), "verify"));
+  const comparing = (flags: string, help: string) =>
+    new Option(flags, help).argParser(repeated).conflicts(["state", "follow"]);
+  filtered(reading("audit", "check every entry of a log; with filters, list all that match"))
+    .option("--tiles <dir>", "audit this folder of tiles, with no server")
+    .option(
+      "--state <dir>",
+      "remember the log here: hold it to this history, and read and report only what is new",
+    )
+    .option("--follow", "keep watching")
+    .option("--interval <seconds>", "how often to look for more", positive, 2)
+    .addOption(new Option("--html <file>", "also write the report as one HTML file").conflicts("follow"))
+    .addOption(comparing("--receipts <file>", "compare a gateway's own receipts with the log; repeatable"))
+    .addOption(
+      comparing("--records <file>", 'compare your own rows of {"tool", "arguments", "result"}; repeatable'),
+    )
+    .action(lazily(() => import("./audit.js"), "audit"));
   return program;
 }

@@ -1,10 +1,12 @@
-import { once } from "node:events";
+import { stat } from "node:fs/promises";
+import type { Finding } from "../client/api.js";
 import type { LedgerClient } from "../client/client.js";
 import { awaitedLater, CounterfoilError, type Failure, failureOf, isRefusal } from "../errors.js";
-import { type Item, splitStream } from "../receipt/split.js";
+import type { Item } from "../receipt/split.js";
+import { receiptItems } from "../receipt/stream.js";
 import { connect, type ConnectOptions } from "./connect.js";
 import { chunksOf, nameOf } from "./inputs.js";
-import { count, describeFailure, EXIT, linesOf, warn } from "./output.js";
+import { count, describeFailure, EXIT, linesOf, warn, write } from "./output.js";
 import { startProgress } from "./progress.js";
 
 /** Chunks of 64 KiB read ahead of their answers: enough to keep the ledger busy, and all the memory that is needed. */
@@ -13,18 +15,22 @@ const CHUNKS_AHEAD = 32;
 const LISTED_ON_TERMINAL = 20;
 
 type Outcome = { file: string; line?: number } & (
-  { index: number; receipt_hash: string; duplicate: boolean; findings: unknown[] } | { error: Failure }
+  { index: number; receipt_hash: string; duplicate: boolean; findings: Finding[] } | { error: Failure }
 );
 
 export async function submit(files: string[], options: ConnectOptions): Promise<void> {
   const { client } = await connect(options);
-  const progress = await startProgress(files);
+  const progress = await startProgress("receipts");
+  const sizes = await Promise.all(files.map(async (file) => (await stat(file).catch(() => undefined))?.size));
+  // A pipe has no size.
+  const size = sizes.every(Boolean) ? sizes.reduce((sum = 0, each = 0) => sum + each) : undefined;
+  let bytesDone = 0;
   const totals = { logged: 0, duplicate: 0, refused: 0, unread: 0 };
 
-  async function write(stream: NodeJS.WriteStream, lines: string[]): Promise<void> {
+  async function say(stream: NodeJS.WriteStream, lines: string[]): Promise<void> {
     if (lines.length === 0) return;
     if (stream.isTTY) progress.clear();
-    if (!stream.write(linesOf(lines))) await once(stream, "drain");
+    await write(stream, linesOf(lines));
   }
 
   async function show(outcomes: Outcome[], bytes: number): Promise<void> {
@@ -36,13 +42,16 @@ export async function submit(files: string[], options: ConnectOptions): Promise<
         out.push(JSON.stringify(outcome));
       } else if ("error" in outcome) {
         err.push(`${nameOf(outcome.file, outcome.line)}: ${describeFailure(outcome.error)}`);
-      } else if (!process.stdout.isTTY || totals.logged + totals.duplicate <= LISTED_ON_TERMINAL) {
-        out.push(`${fate} ${outcome.index} ${outcome.receipt_hash}`);
+      } else {
+        if (!process.stdout.isTTY || totals.logged + totals.duplicate <= LISTED_ON_TERMINAL)
+          out.push(`${fate} ${outcome.index} ${outcome.receipt_hash}`);
+        for (const { code, message } of outcome.findings)
+          err.push(`${nameOf(outcome.file, outcome.line)}: logged with a finding: [${code}] ${message}`);
       }
     }
-    await write(process.stdout, out);
-    await write(process.stderr, err);
-    progress.advance(bytes, totals.logged + totals.duplicate);
+    await say(process.stdout, out);
+    await say(process.stderr, err);
+    progress.show((bytesDone += bytes), size, totals.logged + totals.duplicate);
   }
 
   // Once the ledger has failed, nothing more is read: it would be logged ahead of what failed.
@@ -78,7 +87,7 @@ async function* sendFiles(
   for (const file of files) {
     let isEmpty = true;
     try {
-      for await (const items of splitStream(chunksOf(file, signal))) {
+      for await (const items of receiptItems(chunksOf(file, signal))) {
         if (signal.aborted) return;
         isEmpty &&= items.length === 0;
         const bytes = items.reduce((sum, item) => sum + item.bytes.length, 0);

@@ -6,12 +6,16 @@ import { Count, Hash } from "../receipt/shape.js";
 export const DEFAULT_PORT = 8962;
 export const MAX_REQUEST_BYTES = 16 << 20;
 export const MAX_REQUEST_ENTRIES = 10_000;
+/** Indexes in one page of matches, and in one request for entries. */
+export const MAX_MATCHES = 10_000;
+export const MAX_LISTED = 256;
 
-const described = <S extends v.GenericSchema>(schema: S, text: string) => v.pipe(schema, v.description(text));
+export const described = <S extends v.GenericSchema>(schema: S, text: string) =>
+  v.pipe(schema, v.description(text));
 
 const Proof = described(v.pipe(v.array(v.string()), v.readonly()), "Base64 hashes, the lowest first.");
 const Checkpoint = described(v.string(), "A signed note (c2sp.org/tlog-checkpoint).");
-const Findings = v.array(v.object({ index: Count, code: v.string(), message: v.string() }));
+export const Findings = v.array(v.object({ index: Count, code: v.string(), message: v.string() }));
 
 export const ErrorReply = v.object({ error: v.object({ code: v.string(), message: v.string() }) });
 
@@ -49,6 +53,17 @@ export const EntryReply = v.object({
   logged_at: described(v.string(), "RFC 3339. The operator's claim: no signature covers it."),
   receipt: v.unknown(),
   findings: Findings,
+});
+
+export const Next = described(
+  v.nullable(v.string()),
+  "The cursor of the next page. Only null ends a list: a page may be short, or empty.",
+);
+export const MatchesReply = v.object({ indexes: v.array(Count), next: Next });
+export const EntriesReply = v.object({ items: v.array(v.object({ ...EntryReply.entries, proof: Proof })) });
+export const SupportReply = v.object({ control: v.array(Count), cited: v.array(Count) });
+export const LoggedTimesReply = v.object({
+  times: described(v.array(v.number()), "Unix milliseconds. The operator's claim."),
 });
 
 export type Finding = v.InferOutput<typeof Findings>[number];

@@ -12,9 +12,11 @@ import { parseJson, toJson } from "../receipt/json.js";
 import { signControl } from "../receipt/sign.js";
 import type { KeyStanding } from "../rules/keys.js";
 import type { Reader } from "../rules/readers.js";
+import type { Registry } from "../rules/registry.js";
 import { ControlHeadReply, InclusionReply, TreeHeadReply } from "./api.js";
 import { Appender, type Logged } from "./appender.js";
 import { History } from "./history.js";
+import { type BundlePiece, type Found, type Query, Searcher } from "./search.js";
 import { Transport, type TransportOptions } from "./transport.js";
 
 /** How often a control entry is signed anew because another admin's came first. */
@@ -86,15 +88,26 @@ export class LedgerClient {
     return { ...verified, text: textOf(bytes) };
   }
 
+  /**
+   * The entries that match, each proved to be in the log, to be signed by a key registered for it, and to match.
+   * Nothing proves that they are all; that takes an audit.
+   */
+  async *search(query: Query = {}): AsyncGenerator<Found> {
+    const { checkpoint, registry } = await this.#control();
+    yield* new Searcher(this.#transport, checkpoint, query).found(registry);
+  }
+
+  /** One evidence bundle about all that match, in pieces to be joined. It is whole only if this ends without a throw. */
+  async *proveAll(query: Query): AsyncGenerator<BundlePiece> {
+    const checkpoint = await this.treeHead();
+    requireQuorum(checkpoint);
+    yield* new Searcher(this.#transport, checkpoint, query).evidence(this.#trust);
+  }
+
   /** The keys and readers that the control entries establish. A ledger could withhold the newest of those. */
   async registry(): Promise<{ keys: KeyStanding[]; readers: Reader[] }> {
-    const { verified, registry } = await this.#bundle("v1/control");
-    const { size } = verified.checkpoint;
-    const chain = registry.controlChain(size);
-    if (present(chain.at(-1)).sequence !== chain.length - 1) {
-      throw new CounterfoilError("wrong_link", "the ledger left entries out of its control chain");
-    }
-    return { keys: registry.keys.listAt(size), readers: registry.readers.list() };
+    const { checkpoint, registry } = await this.#control();
+    return { keys: registry.keys.listAt(checkpoint.size), readers: registry.readers.list() };
   }
 
   /** Signs a change of keys or readers as the next control entry, and logs it. */
@@ -122,12 +135,21 @@ export class LedgerClient {
     }
   }
 
+  async #control(): Promise<{ checkpoint: Checkpoint; registry: Registry }> {
+    const { verified, registry } = await this.#bundle("v1/control");
+    const { checkpoint } = verified;
+    const chain = registry.controlChain(checkpoint.size);
+    if (present(chain.at(-1)).sequence !== chain.length - 1) {
+      throw new CounterfoilError("wrong_link", "the ledger left entries out of its control chain");
+    }
+    return { checkpoint, registry };
+  }
+
   async #bundle(path: string) {
     const bytes = await this.#transport.bytes({ path, asReader: true });
-    const reader = readBundle(bytes, this.#trust);
-    const verified = reader.finish();
+    const { verified, registry } = readBundle(bytes, this.#trust);
     await this.#history.accept(verified.checkpoint.note);
-    return { bytes, verified, registry: reader.registry };
+    return { bytes, verified, registry };
   }
 }
 

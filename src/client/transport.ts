@@ -27,6 +27,8 @@ export interface Call {
   body?: Uint8Array;
 }
 
+type Outcome = { body: Uint8Array } | { error: CounterfoilError; status?: number; retryAfterMs?: number };
+
 /** Sends requests and retries them. Every one is safe to repeat: it is a read, or an append, which the log deduplicates. */
 export class Transport {
   readonly #base: URL;
@@ -50,33 +52,41 @@ export class Transport {
   }
 
   async json<S extends v.GenericSchema>(schema: S, call: Call): Promise<v.InferOutput<S>> {
-    return shaped(
-      schema,
-      parseLeniently(await this.bytes(call)),
-      `the reply from ${this.#base.href}`,
-      "bad_reply",
-    );
+    return this.parse(schema, await this.bytes(call));
+  }
+
+  parse<S extends v.GenericSchema>(schema: S, body: Uint8Array): v.InferOutput<S> {
+    return shaped(schema, parseLeniently(body), `the reply from ${this.#base.href}`, "bad_reply");
   }
 
   async bytes(call: Call): Promise<Uint8Array> {
+    const outcome = await this.#send(call);
+    if ("body" in outcome) return outcome.body;
+    throw outcome.error;
+  }
+
+  /** Undefined for a 404, from a ledger or from any other server. */
+  async bytesIfThere(call: Call): Promise<Uint8Array | undefined> {
+    const outcome = await this.#send(call);
+    if ("body" in outcome) return outcome.body;
+    if (outcome.status === 404) return undefined;
+    throw outcome.error;
+  }
+
+  async #send(call: Call): Promise<Outcome> {
     let deadline;
     for (let backoff = 25; ; backoff = Math.min(backoff * 2, 1000)) {
       const attempt = await this.#attempt(call);
-      if ("body" in attempt) return attempt.body;
-      if (attempt.retryAfterMs === undefined) throw attempt.error;
+      if ("body" in attempt || attempt.retryAfterMs === undefined) return attempt;
       deadline ??= Date.now() + (this.#options.retryMs ?? 30_000);
       // Jitter keeps gateways that failed together from returning together.
       const pause = attempt.retryAfterMs + backoff * (0.5 + Math.random());
-      if (Date.now() + pause > deadline) throw attempt.error;
+      if (Date.now() + pause > deadline) return attempt;
       await new Promise((resolve) => setTimeout(resolve, pause));
     }
   }
 
-  async #attempt({
-    path,
-    asReader,
-    body,
-  }: Call): Promise<{ body: Uint8Array } | { error: CounterfoilError; retryAfterMs?: number }> {
+  async #attempt({ path, asReader, body }: Call): Promise<Outcome> {
     const { token, timeoutMs = 30_000, fetch: send = fetch } = this.#options;
     const headers: Record<string, string> = {};
     if (body) headers["content-type"] = "application/x-ndjson";
@@ -96,7 +106,8 @@ export class Transport {
       const reply = await readBody(response);
       if (response.ok) return { body: reply };
       const error = this.#errorOf(response.status, parseLeniently(reply));
-      if (!RETRIED_STATUSES.includes(response.status) || error.code === "damaged") return { error };
+      if (!RETRIED_STATUSES.includes(response.status) || error.code === "damaged")
+        return { error, status: response.status };
       return { error, retryAfterMs: Math.max(0, Number(response.headers.get("retry-after")) * 1000 || 0) };
     } catch (cause) {
       if (cause instanceof CounterfoilError) return { error: cause };

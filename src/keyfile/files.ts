@@ -1,4 +1,4 @@
-import { open, readFile } from "node:fs/promises";
+import { open, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { textOf } from "../crypto/bytes.js";
 import { CounterfoilError, messageOf, within } from "../errors.js";
@@ -13,6 +13,22 @@ export async function createFile(path: string, content: string, mode = 0o600): P
     await file.close();
   }
   await syncFolder(dirname(path));
+}
+
+/** Writes beside `path` and then moves there, so that a failure leaves neither half a file nor a spoiled old one. */
+export async function replaceFile(
+  path: string,
+  pieces: AsyncIterable<string> | Iterable<string>,
+): Promise<void> {
+  // A device or a pipe must be written to, not replaced.
+  if ((await stat(path).catch(() => undefined))?.isFile() === false) return writeFile(path, pieces);
+  const partial = `${path}.${process.pid}.partial`;
+  try {
+    await writeFile(partial, pieces, { flag: "wx" });
+    await rename(partial, path);
+  } finally {
+    await rm(partial, { force: true });
+  }
 }
 
 /** A new file survives a power cut only once its folder is synced too. */

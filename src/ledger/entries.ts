@@ -1,7 +1,7 @@
 import { CounterfoilError, within } from "../errors.js";
 import { type Entry, readEntry } from "../receipt/entry.js";
 import { parseJson } from "../receipt/json.js";
-import type { Store } from "../store/store.js";
+import type { Reads } from "../store/store.js";
 import { decodeRun, RUN_LENGTH, runKey } from "./layout.js";
 
 export interface StoredEntry {
@@ -12,11 +12,7 @@ export interface StoredEntry {
 }
 
 /** Entries `from` up to but not including `to`, as stored and not yet checked against the tree. */
-export async function readStored(
-  store: Pick<Store, "scan">,
-  from: number,
-  to: number,
-): Promise<StoredEntry[]> {
+export async function readStored(store: Reads, from: number, to: number): Promise<StoredEntry[]> {
   const runs = await store.scan({ from: runKey(from), to: runKey(to + RUN_LENGTH - 1), limit: to - from });
   const entries = runs
     .map(([key, value]) => decodeRun(key, value))

@@ -8,14 +8,13 @@ import { randomBytes, type Signer } from "../crypto/index.js";
 import { CounterfoilError } from "../errors.js";
 import { createFile, syncFolder } from "../keyfile/files.js";
 import { createKeyFile, loadSigner } from "../keyfile/keys.js";
-import { leafHash } from "../merkle/hash.js";
 import { LOG_FORMAT_VERSION, newReaderToken } from "../receipt/control.js";
+import type { Entry } from "../receipt/entry.js";
 import { signControl } from "../receipt/sign.js";
 import { openLevelStore } from "../store/level.js";
 import { createLastCheckpoint, openLastCheckpoint } from "./last-checkpoint.js";
 import { Ledger, type LedgerOptions } from "./ledger.js";
 import { closeParts, Log, type LogParts } from "./log.js";
-import type { NewEntry } from "./derived.js";
 import { pathsIn } from "./paths.js";
 
 /** The limit of an ML-DSA cosignature, which some witnesses use. */
@@ -104,7 +103,7 @@ export async function openParts(dir: string, { create = false } = {}): Promise<L
   }
 }
 
-async function firstEntries(origin: string, admin: Signer, tokenHash: string): Promise<NewEntry[]> {
+async function firstEntries(origin: string, admin: Signer, tokenHash: string): Promise<Entry[]> {
   const genesis = await signControl(
     {
       type: "ledger.genesis.v1",
@@ -121,7 +120,7 @@ async function firstEntries(origin: string, admin: Signer, tokenHash: string): P
     { sequence: 0, receipt_hash: genesis.hash },
     admin,
   );
-  return [genesis, grant].map((entry) => ({ ...entry, leafHash: leafHash(entry.leaf) }));
+  return [genesis, grant];
 }
 
 function badFolder(message: string): CounterfoilError {

@@ -4,7 +4,8 @@ import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { textOf } from "../crypto/bytes.js";
 import { CounterfoilError, failureOf } from "../errors.js";
 import { createFile } from "../keyfile/files.js";
-import { type CheckpointRecord, openOwnCheckpoint } from "./log.js";
+import { openOwnCheckpoint } from "./head.js";
+import type { CheckpointRecord } from "./log.js";
 
 // Two slots, written in turn and in place, each a checkpoint padded with spaces. A write that is torn spoils
 // only its own slot, whose signature then fails, and the other still holds the last head that anyone saw.

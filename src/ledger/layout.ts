@@ -1,6 +1,9 @@
-import { concat, hex, readUint64, uint64, utf8 } from "../crypto/bytes.js";
-import { CounterfoilError } from "../errors.js";
+import { concat, hex, readUint64, textOf, uint64, utf8 } from "../crypto/bytes.js";
+import { sha256 } from "../crypto/index.js";
+import { CounterfoilError, messageOf } from "../errors.js";
 import { joinEntries, splitEntries } from "../merkle/tile.js";
+import type { Field } from "../rules/filter.js";
+import { type Ruling, TOPICS } from "../rules/rulebook.js";
 import type { Write } from "../store/store.js";
 
 // Where things lie in the store; docs/formats.md has the same map. A key is one letter and big-endian numbers.
@@ -9,7 +12,7 @@ import type { Write } from "../store/store.js";
 /** Changing primary data needs a migration. */
 export const PRIMARY_VERSION = 1;
 /** Changing derived data needs only a new number here. */
-export const DERIVED_VERSION = 1;
+export const DERIVED_VERSION = 2;
 
 export const PRIMARY_VERSION_KEY = utf8("V");
 export const CHECKPOINTS = { from: utf8("C"), to: utf8("D") };
@@ -20,7 +23,11 @@ export const DERIVED_VERSION_KEY = utf8("v");
 export const CONTROL_COUNT_KEY = utf8("n");
 const CONTROL = utf8("c");
 const TILE = utf8("t");
-const HASH = hex.encode(utf8("h"));
+const FACT = hex.encode(utf8("h"));
+const RULING = utf8("f");
+const POSTINGS = utf8("p");
+export const TIMES = utf8("s");
+export const TIME_SPANS = utf8("r");
 
 /**
  * Each commit writes its own checkpoint and deletes the one before. LevelDB drops a damaged commit from its
@@ -44,15 +51,38 @@ export function tileKey(level: number, index: number): Uint8Array {
   return concat([TILE, Uint8Array.of(level), uint64(index)]);
 }
 
-/** Holds the index of every entry whose receipt hash begins with these 32 hex digits. */
-export function hashKey(half: string): Uint8Array {
-  return Buffer.from(HASH + half, "hex");
+/** Holds what the rulebook keeps under a key of its own: a receipt hash, and perhaps a suffix. */
+export function factKey(key: string): Uint8Array {
+  const hash = Buffer.from(FACT + key.slice("sha256:".length, HASH_LENGTH), "hex");
+  return key.length === HASH_LENGTH ? hash : concat([hash, utf8(key.slice(HASH_LENGTH))]);
 }
 
-export function decodeIndexes(value: Uint8Array | undefined): number[] {
-  const indexes = [];
-  for (let at = 0; value && at < value.length; at += 8) indexes.push(readUint64(value, at));
-  return indexes;
+const HASH_LENGTH = "sha256:".length + 64;
+
+/** Holds a ruling that has open findings. */
+export function rulingKey(index: number, topic: Ruling["topic"] = TOPICS[0]): Uint8Array {
+  return concat([RULING, uint64(index), Uint8Array.of(TOPICS.indexOf(topic))]);
+}
+
+/** With a block's number after it, holds the block's entries that have this value. */
+export function postingsPrefix(field: Field, value: string): Uint8Array {
+  return concat([POSTINGS, sha256(utf8(`${field}=${value}`)).subarray(0, 16)]);
+}
+
+export function blockKey(prefix: Uint8Array, block: number): Uint8Array {
+  return concat([prefix, uint64(block)]);
+}
+
+export function encodeJson(value: unknown): Uint8Array {
+  return utf8(JSON.stringify(value));
+}
+
+export function decodeJson(value: Uint8Array): unknown {
+  try {
+    return JSON.parse(textOf(value));
+  } catch (cause) {
+    throw new CounterfoilError("damaged", `a stored index is unreadable: ${messageOf(cause)}`, { cause });
+  }
 }
 
 /** Entries of one commit, stored as one value: fewer keys to compact, and neighbours compress each other. */

@@ -1,18 +1,15 @@
-import { availableParallelism } from "node:os";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
-import { awaitedLater, CounterfoilError, within } from "../errors.js";
+import { awaitedLater, CounterfoilError, present } from "../errors.js";
 import type { Proof } from "../merkle/verify.js";
-import { Registry } from "../rules/registry.js";
-import type { Checked, Refused } from "./check.js";
-import { CheckPool, slicesOf } from "./check-pool.js";
-import { parseStored } from "./entries.js";
+import { CheckPool, slicesOf } from "../pool/pool.js";
+import type { Checked, Refused } from "../rules/check.js";
+import type { Finding } from "../rules/rulebook.js";
+import { readFindings } from "./findings.js";
 import { closeParts, Log, type LogParts } from "./log.js";
 import { LedgerReads } from "./reads.js";
 import { type Placed, Sequencer } from "./sequencer.js";
 
-/** About as many as one sequencing thread can serve. */
-const MAX_THREADS = 8;
 /** Work taken on and not yet answered. Each is a few of the largest requests. */
 const MAX_PENDING = { entries: 50_000, bytes: 64 << 20 };
 /** Proofs built before other requests get a turn. */
@@ -23,7 +20,9 @@ export interface LedgerOptions {
   threads?: number;
 }
 
-export interface Logged extends Placed {
+export interface Logged extends Omit<Placed, "mayHaveFindings"> {
+  /** Those that are open once the whole request is logged. */
+  findings: Finding[];
   proof: Proof;
 }
 
@@ -43,22 +42,18 @@ export class Ledger {
   readonly #pending = { entries: 0, bytes: 0 };
   #closing: Promise<void> | undefined;
 
-  private constructor(parts: LogParts, log: Log, registry: Registry, threads: number) {
-    this.reads = new LedgerReads(log, registry, parts.now);
+  private constructor(parts: LogParts, log: Log, threads: number | undefined) {
+    this.reads = new LedgerReads(log, parts.now);
     this.#parts = parts;
     this.#log = log;
-    this.#pool = new CheckPool(registry.keys, threads);
-    this.#sequencer = new Sequencer(log, registry);
+    this.#pool = new CheckPool(log.registry.keys, threads);
+    this.#sequencer = new Sequencer(log);
   }
 
   /** Takes over the parts: they are closed with the ledger, or at once if it cannot open. */
   static async open(parts: LogParts, options: LedgerOptions = {}): Promise<Ledger> {
     try {
-      const { threads = Math.min(availableParallelism(), MAX_THREADS) } = options;
-      if (!Number.isInteger(threads) || threads < 1)
-        throw new CounterfoilError("usage", "threads must be 1 or more");
-      const log = await Log.open(parts);
-      return new Ledger(parts, log, await replayControl(log), threads);
+      return new Ledger(parts, await Log.open(parts), options.threads);
     } catch (error) {
       await closeParts(parts);
       throw error;
@@ -127,32 +122,27 @@ export class Ledger {
   }
 
   async #prove(placed: (Placed | Refused)[]): Promise<Appended> {
-    const { head, tree } = this.#log;
+    const { head, tree, reads } = this.#log;
     const results: Appended["results"] = [];
     for (let start = 0; start < placed.length; start += PROOFS_PER_TURN) {
       if (start > 0) await nextTurn();
       const part = placed.slice(start, start + PROOFS_PER_TURN);
-      const prover = await tree.prover(
-        head.size,
-        part.flatMap((each) => ("error" in each ? [] : each.index)),
-      );
-      for (const each of part)
-        results.push("error" in each ? each : Object.assign(each, { proof: prover.inclusion(each.index) }));
+      const logged = part.filter((each) => "index" in each);
+      const indexes = (of: Placed[]) => of.map(({ index }) => index);
+      const prover = await tree.prover(head.size, indexes(logged));
+      const found = (
+        await readFindings(reads, indexes(logged.filter((each) => each.mayHaveFindings)))
+      ).reverse();
+      for (const each of part) {
+        if ("error" in each) {
+          results.push(each);
+        } else {
+          const { index, hash, duplicate, mayHaveFindings } = each;
+          const findings = mayHaveFindings ? present(found.pop()) : [];
+          results.push({ index, hash, duplicate, findings, proof: prover.inclusion(index) });
+        }
+      }
     }
     return { head, results };
   }
-}
-
-/** The registry is not stored: it is what the rules make of the control entries, each checked against the tree. */
-async function replayControl(log: Log): Promise<Registry> {
-  const registry = new Registry(log.head.origin);
-  for (const index of await log.controlIndexes()) {
-    const { hash, claims } = parseStored(await log.entry(index));
-    if (!claims.control || "id" in claims.key)
-      throw new CounterfoilError("damaged", "the list of control entries names a receipt");
-    // The tree shows that these are the bytes whose signature was checked on admission.
-    const signedBy = claims.key.publicKey;
-    within(`control entry ${index}`, () => registry.admit({ hash, claims, signedBy }, index), "damaged");
-  }
-  return registry;
 }

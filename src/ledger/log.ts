@@ -1,23 +1,23 @@
 import pLimit from "p-limit";
-import {
-  openCheckpoint,
-  parseCheckpointText,
-  signCheckpoint,
-  type SignedHead,
-} from "../checkpoint/checkpoint.js";
-import { ED25519, noteKey, parseNote } from "../checkpoint/note.js";
-import { trustInLog } from "../checkpoint/trust.js";
-import { equalBytes, readUint64, textOf, uint64, utf8 } from "../crypto/bytes.js";
+import { signCheckpoint, type SignedHead } from "../checkpoint/checkpoint.js";
+import { equalBytes, readUint64, uint64, utf8 } from "../crypto/bytes.js";
 import type { Signer } from "../crypto/index.js";
 import { CounterfoilError, present, within } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
 import { Tree } from "../merkle/tree.js";
+import type { Entry } from "../receipt/entry.js";
 import { hashOf } from "../receipt/json.js";
-import type { Store, Write } from "../store/store.js";
-import { derive, type Indexed, type NewEntry, rebuildDerived, storedTiles } from "./derived.js";
-import { readStored, type StoredEntry } from "./entries.js";
-import { readHashRows } from "./hash-index.js";
+import type { Hashed } from "../rules/check.js";
+import { facetsOf } from "../rules/filter.js";
+import type { Grant } from "../rules/keys.js";
+import { admittedKeyOf, Registry } from "../rules/registry.js";
+import type { Reads, Store, Write } from "../store/store.js";
+import { type Derived, Draft, emptyDerived, rebuildDerived, storedTiles } from "./derived.js";
+import { parseStored, readStored, type StoredEntry } from "./entries.js";
+import { indexesOf } from "./facts.js";
+import { readHead } from "./head.js";
 import * as layout from "./layout.js";
+import { BLOCK, SearchIndex } from "./search-index.js";
 
 /** The newest signed checkpoint, kept apart from the store so that a store that went back in time shows. */
 export interface CheckpointRecord {
@@ -40,35 +40,33 @@ export async function closeParts({ store, record }: LogParts): Promise<void> {
   await Promise.all([store.close(), record.close()]);
 }
 
-/** The stored log: entries, their tree and its signed head. It knows nothing of who may write. */
-export class Log {
-  /** Runs ahead of `head` during a commit; readers keep to `head`'s size. */
+/** The stored log: entries, what is derived from them, and the signed head. */
+export class Log implements Derived {
+  // These three run ahead of `head` during a commit; readers keep to `head`'s size.
   readonly tree: Tree;
+  readonly registry: Registry;
+  readonly search = new SearchIndex();
+  /** The store, for everyone but the sequencer. */
+  readonly reads: Reads;
   readonly #parts: LogParts;
-  readonly #reads: Reads;
   #head: SignedHead;
   #loggedAt = 0;
 
   private constructor(parts: LogParts, reads: Reads, tree: Tree, head: SignedHead) {
-    this.#parts = parts;
-    this.#reads = reads;
     this.tree = tree;
+    this.registry = new Registry(head.origin);
+    this.reads = reads;
+    this.#parts = parts;
     this.#head = head;
   }
 
   /** Writes a log's first entries to an empty store. */
-  static async create(parts: LogParts, origin: string, entries: readonly NewEntry[]): Promise<void> {
-    await commit(
-      parts,
-      origin,
-      Tree.empty(storedTiles(parts.store)),
-      await readHashRows(parts.store, entries),
-      parts.now(),
-      [
-        { key: layout.PRIMARY_VERSION_KEY, value: uint64(layout.PRIMARY_VERSION) },
-        { key: layout.DERIVED_VERSION_KEY, value: uint64(layout.DERIVED_VERSION) },
-      ],
-    );
+  static async create(parts: LogParts, origin: string, entries: readonly Entry[]): Promise<void> {
+    const derived = emptyDerived(parts.store, origin);
+    await commit(parts, derived, await Draft.of(parts.store, derived, entries), parts.now(), [
+      { key: layout.PRIMARY_VERSION_KEY, value: uint64(layout.PRIMARY_VERSION) },
+      { key: layout.DERIVED_VERSION_KEY, value: uint64(layout.DERIVED_VERSION) },
+    ]);
   }
 
   static async open(parts: LogParts): Promise<Log> {
@@ -97,6 +95,8 @@ export class Log {
     // The stored time is unsigned; held to the signed second, damage to it cannot throw the clock forward for good.
     const signedAt = (head.time ?? 0) * 1000;
     log.#loggedAt = Math.min(Math.max((await log.entry(head.size - 1)).loggedAt, signedAt), signedAt + 999);
+    await log.#replayControl();
+    await log.#indexLastBlock();
     return log;
   }
 
@@ -105,26 +105,33 @@ export class Log {
     return this.#head;
   }
 
-  /** For the sequencer, which must not queue behind readers. */
-  withHashRows<Entry extends NewEntry>(entries: readonly Entry[]): Promise<Indexed<Entry>[]> {
-    return readHashRows(this.#parts.store, entries);
+  /** One at a time. It does not queue behind readers. */
+  draft(entries: readonly Hashed[]): Promise<Draft> {
+    return Draft.begin(this.#parts.store, this, entries);
   }
 
-  /** One call at a time. After a rejection, never call it again: the tree is ahead of what may be stored. */
-  async append(entries: readonly Indexed[]): Promise<void> {
+  /** After a rejection, never draft again: memory is ahead of what may be stored. */
+  async append(draft: Draft): Promise<void> {
     this.#loggedAt = Math.max(this.#loggedAt, this.#parts.now());
-    this.#head = await commit(this.#parts, this.#head.origin, this.tree, entries, this.#loggedAt, []);
+    this.#head = await commit(this.#parts, this, draft, this.#loggedAt, []);
   }
 
   /** Entries below the head's size, each checked against the tree. */
   async entries(from: number, to: number): Promise<StoredEntry[]> {
-    const entries = await readStored(this.#reads, from, to);
-    for (const { index, leaf } of entries) {
-      if (!equalBytes(leafHash(leaf), await this.tree.leaf(index))) {
-        throw new CounterfoilError("damaged", `stored entry ${index} does not match the signed tree`);
-      }
+    return this.#checked(await readStored(this.reads, from, to));
+  }
+
+  /** The same for any indexes, in the order given. Those that lie close together are read together. */
+  async pick(indexes: readonly number[]): Promise<StoredEntry[]> {
+    const spans: { from: number; to: number }[] = [];
+    for (const index of indexes.toSorted((a, b) => a - b)) {
+      const last = spans.at(-1);
+      if (last && index - last.to < layout.RUN_LENGTH / 2) last.to = index + 1;
+      else spans.push({ from: index, to: index + 1 });
     }
-    return entries;
+    const read = await Promise.all(spans.map(({ from, to }) => readStored(this.reads, from, to)));
+    const byIndex = new Map(read.flat().map((entry) => [entry.index, entry]));
+    return this.#checked(indexes.map((index) => present(byIndex.get(index))));
   }
 
   async entry(index: number): Promise<StoredEntry> {
@@ -133,30 +140,58 @@ export class Log {
 
   /** The entry with this receipt hash among the first `size`. */
   async find(hash: string, size: number): Promise<StoredEntry | undefined> {
-    const [found] = await readHashRows(this.#reads, [{ hash }]);
-    for (const index of present(found).row.indexes) {
-      const entry = index < size ? await this.entry(index) : undefined;
-      if (entry && hashOf(entry.leaf) === hash) return entry;
-    }
-    return undefined;
+    const [index = Infinity] = await indexesOf(this.reads, [hash]);
+    if (index >= size) return undefined;
+    const entry = await this.entry(index);
+    if (hashOf(entry.leaf) === hash) return entry;
+    throw new CounterfoilError("damaged", `the hash index is wrong about ${hash}`);
   }
 
-  /** The indexes of the control entries, in order. */
-  async controlIndexes(): Promise<number[]> {
-    const [count = 0] = layout.decodeIndexes((await this.#reads.get([layout.CONTROL_COUNT_KEY]))[0]);
-    const rows = await this.#reads.scan({
+  /** The grant under which a logged entry was admitted. Genesis made its own. */
+  grantOf(entry: Entry, index: number): Grant {
+    const { keys } = this.registry;
+    return present(keys.grantAt(admittedKeyOf(entry, keys), Math.max(index, 1)));
+  }
+
+  async #checked(entries: StoredEntry[]): Promise<StoredEntry[]> {
+    const hashes = await Promise.all(entries.map(({ index }) => this.tree.leaf(index)));
+    for (const [i, { index, leaf }] of entries.entries()) {
+      if (!equalBytes(leafHash(leaf), present(hashes[i])))
+        throw new CounterfoilError("damaged", `stored entry ${index} does not match the signed tree`);
+    }
+    return entries;
+  }
+
+  /** The registry is not stored: it is what the rules make of the control entries, each checked against the tree. */
+  async #replayControl(): Promise<void> {
+    const [count] = await this.reads.get([layout.CONTROL_COUNT_KEY]);
+    const rows = await this.reads.scan({
       from: layout.controlKey(0),
       to: layout.controlKey(this.#head.size),
       limit: Infinity,
     });
     // A lost row could be a revocation.
-    if (count === 0 || rows.length !== count)
+    if (!count || rows.length !== readUint64(count))
       throw new CounterfoilError("damaged", "the list of control entries is incomplete");
-    return rows.map(([, value]) => readUint64(value));
+
+    for (const index of rows.map(([, value]) => readUint64(value))) {
+      const entry = parseStored(await this.entry(index));
+      if (!entry.claims.control)
+        throw new CounterfoilError("damaged", "the list of control entries names a receipt");
+      // The tree shows that these are the bytes whose signature was checked on admission.
+      const signedBy = admittedKeyOf(entry, this.registry.keys);
+      within(`control entry ${index}`, () => this.registry.admit({ ...entry, signedBy }, index), "damaged");
+    }
+  }
+
+  async #indexLastBlock(): Promise<void> {
+    const { size } = this.#head;
+    for (const stored of await this.entries(size - (size % BLOCK), size)) {
+      const entry = parseStored(stored);
+      this.search.add(stored.index, facetsOf({ ...entry, signer: this.grantOf(entry, stored.index) }));
+    }
   }
 }
-
-type Reads = Pick<Store, "get" | "scan">;
 
 /** Reads and commits share a few threads. Unbounded readers would make a commit wait hundreds of milliseconds. */
 function limited(store: Store): Reads {
@@ -166,66 +201,24 @@ function limited(store: Store): Reads {
 
 async function commit(
   { store, record, signer }: LogParts,
-  origin: string,
-  tree: Tree,
-  entries: readonly Indexed[],
+  { tree, registry }: Derived,
+  draft: Draft,
   loggedAt: number,
   extra: Write[],
 ): Promise<SignedHead> {
-  const previous = { key: layout.checkpointKey(tree.size), value: undefined };
-  const runs = layout.encodeRuns({
-    first: tree.size,
-    loggedAt,
-    leaves: entries.map(({ entry }) => entry.leaf),
-  });
-  const derived = derive(tree, entries);
-  const head = await signCheckpoint(
-    origin,
-    { size: tree.size, root: tree.root() },
-    Math.floor(loggedAt / 1000),
-    signer,
-  );
-  await store.commit([
-    ...runs,
-    ...derived,
-    previous,
+  const { first, leaves } = draft;
+  const time = Math.floor(loggedAt / 1000);
+  const head = await signCheckpoint(registry.origin, { size: tree.size, root: tree.root() }, time, signer);
+  await draft.commit(store, [
+    ...layout.encodeRuns({ first, loggedAt, leaves }),
+    { key: layout.checkpointKey(first), value: undefined },
     { key: layout.checkpointKey(head.size), value: utf8(head.note) },
     ...extra,
   ]);
-  tree.markSaved();
   // A crash here loses only the replies; retries find their receipts.
   // Showing the head before it is recorded would let a rolled-back store sign a second root for this size.
   await record.write(head.note);
   return head;
-}
-
-async function readHead(store: Store, signer: Signer): Promise<SignedHead> {
-  const [version] = await store.get([layout.PRIMARY_VERSION_KEY]);
-  if (version && readUint64(version) > layout.PRIMARY_VERSION) {
-    throw new CounterfoilError(
-      "unsupported_version",
-      `the data has format version ${readUint64(version)}, and this release reads version ${layout.PRIMARY_VERSION}; upgrade Counterfoil`,
-    );
-  }
-  const [checkpoint, later] = await store.scan({ ...layout.CHECKPOINTS, limit: 2 });
-  if (!version || !checkpoint) {
-    throw new CounterfoilError("bad_folder", "the database holds no log: it has no version or no checkpoint");
-  }
-  const [key, note] = checkpoint;
-  if (later) {
-    throw new CounterfoilError(
-      "damaged",
-      `the data has lost the commit that began at entry ${readUint64(key, 1)}, though it has later ones`,
-    );
-  }
-  const place = "the data is damaged, or belongs to another log key";
-  return within(place, () => openOwnCheckpoint(textOf(note), signer.publicKey), "bad_folder");
-}
-
-/** Verifies a checkpoint under the log's key, whatever origin it names. */
-export function openOwnCheckpoint(note: string, publicKey: Uint8Array): SignedHead {
-  const { origin } = parseCheckpointText(parseNote(note).text);
-  return openCheckpoint(note, trustInLog(noteKey(origin, ED25519, publicKey)));
 }
 
 function rolledBack(how: string, recorded: SignedHead): CounterfoilError {

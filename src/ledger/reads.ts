@@ -1,13 +1,24 @@
-import { type BundleEntry, formatBundle } from "../audit/bundle.js";
+import type { Support } from "../audit/bundle-format.js";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { CounterfoilError, present } from "../errors.js";
 import { joinEntries, TILE_WIDTH, type TileId, tileWidth } from "../merkle/tile.js";
 import type { Proof } from "../merkle/verify.js";
 import { type ChainHead, tokenHash } from "../receipt/control.js";
-import { type Grant, groundsOf } from "../rules/keys.js";
-import { checkSignature, type Registry } from "../rules/registry.js";
-import { parseStored, type StoredEntry } from "./entries.js";
+import type { Grant } from "../rules/keys.js";
+import type { Finding } from "../rules/rulebook.js";
+import { readStored, type StoredEntry } from "./entries.js";
+import { bundleOf, supportFor } from "./evidence.js";
+import { listFindings, readFindings } from "./findings.js";
 import type { Log } from "./log.js";
+import { findMatches, firstOf, type Matches, type Search } from "./search.js";
+
+/** A page of entries ends early once it is this large. It is read a few at a time, to find out. */
+const PAGE_BYTES = 4 << 20;
+const PAGE_STEP = 64;
+
+export interface Item extends StoredEntry {
+  findings: Finding[];
+}
 
 /** An index, or a `receipt_hash`. */
 export type EntryReference = number | string;
@@ -15,12 +26,10 @@ export type EntryReference = number | string;
 /** Everything that can be asked of a ledger. No answer reaches past the head, though a commit may be under way. */
 export class LedgerReads {
   readonly #log: Log;
-  readonly #registry: Registry;
   readonly #now: () => number;
 
-  constructor(log: Log, registry: Registry, now: () => number) {
+  constructor(log: Log, now: () => number) {
     this.#log = log;
-    this.#registry = registry;
     this.#now = now;
   }
 
@@ -34,6 +43,44 @@ export class LedgerReads {
     if (!entry)
       throw new CounterfoilError("not_found", `no entry among the first ${size} has the hash ${reference}`);
     return entry;
+  }
+
+  async item(reference: EntryReference): Promise<Item> {
+    return present((await this.#withFindings([await this.entry(reference)]))[0]);
+  }
+
+  async provedItems(indexes: number[], size: number): Promise<(Item & { proof: Proof })[]> {
+    this.#checkIndexes(indexes, size);
+    const items = await this.#withFindings(await this.#log.pick(indexes));
+    const prover = await this.#log.tree.prover(size, indexes);
+    return items.map((item) => ({ ...item, proof: prover.inclusion(item.index) }));
+  }
+
+  async matches(search: Search, size = this.head.size): Promise<Matches> {
+    this.#checkSize(size);
+    return findMatches(this.#log, search, size);
+  }
+
+  async search(search: Search, size?: number): Promise<{ items: Item[]; next: number | undefined }> {
+    const { indexes, next } = await this.matches(search, size);
+    const entries = [];
+    for (let bytes = 0; entries.length < indexes.length && bytes < PAGE_BYTES;) {
+      for (const entry of await this.#log.pick(indexes.slice(entries.length, entries.length + PAGE_STEP))) {
+        entries.push(entry);
+        bytes += entry.leaf.length;
+      }
+    }
+    const rest = entries.length < indexes.length ? firstOf(indexes, entries.length, search).next : next;
+    return { items: await this.#withFindings(entries), next: rest };
+  }
+
+  findings(from: number, limit: number): Promise<{ items: Finding[]; next: number | undefined }> {
+    return listFindings(this.#log.reads, from, this.head.size, limit);
+  }
+
+  async loggedTimes(from: number, to: number): Promise<number[]> {
+    this.#checkSize(to);
+    return (await readStored(this.#log.reads, from, to)).map(({ loggedAt }) => loggedAt);
   }
 
   async inclusion(reference: EntryReference, size: number): Promise<{ index: number; proof: Proof }> {
@@ -61,64 +108,52 @@ export class LedgerReads {
     return joinEntries(entries.map(({ leaf }) => leaf));
   }
 
-  /** An evidence bundle for one entry, with genesis and the control entries that its key rests on. */
+  async support(indexes: number[], size: number): Promise<Support> {
+    this.#checkIndexes(indexes, size);
+    return supportFor(this.#log, indexes, size);
+  }
+
+  /** An evidence bundle for one entry, with the decision and approval that it cites and what their keys rest on. */
   async evidence(reference: EntryReference): Promise<string> {
     const { head } = this;
-    const entry = await this.entry(reference, head.size);
-    const grounds = this.#groundsOf(entry);
-    return this.#bundle(head, [...grounds, entry.index], (index) =>
-      index === entry.index ? "receipt" : "control",
-    );
+    const subjects = [(await this.entry(reference, head.size)).index];
+    return bundleOf(this.#log, head, subjects, await supportFor(this.#log, subjects, head.size));
   }
 
   /** An evidence bundle of every control entry. */
   controlEvidence(): Promise<string> {
     const { head } = this;
-    return this.#bundle(
-      head,
-      this.#registry.controlChain(head.size).map(({ index }) => index),
-      () => "receipt",
-    );
+    const subjects = this.#log.registry.controlChain(head.size).map(({ index }) => index);
+    return bundleOf(this.#log, head, subjects, { control: [], cited: [] });
   }
 
   controlHead(): ChainHead {
-    const { sequence, receipt_hash } = present(this.#registry.controlChain(this.head.size).at(-1));
+    const { sequence, receipt_hash } = present(this.#log.registry.controlChain(this.head.size).at(-1));
     return { sequence, receipt_hash };
   }
 
   /** Only these may vouch for a receipt: not approvers' or admins' keys, and not revoked ones. */
   gatewayKeys(): Grant[] {
-    return this.#registry.keys
+    return this.#log.registry.keys
       .listAt(this.head.size)
       .filter((key) => key.role === "gateway" && key.revokedAt === undefined);
   }
 
   isReader(token: string): boolean {
-    return this.#registry.readers.find(tokenHash(token), this.head.size, this.#now()) !== undefined;
+    return this.#log.registry.readers.find(tokenHash(token), this.head.size, this.#now()) !== undefined;
   }
 
-  #groundsOf(stored: StoredEntry): number[] {
-    const entry = parseStored(stored);
-    // Whether a control entry was in order can depend on any before it.
-    if (entry.claims.control) return this.#registry.controlChain(stored.index).map(({ index }) => index);
-    const { keys } = this.#registry;
-    return groundsOf(present(keys.grantAt(checkSignature(entry, keys).signedBy, stored.index)));
+  async #withFindings(entries: StoredEntry[]): Promise<Item[]> {
+    const findings = await readFindings(
+      this.#log.reads,
+      entries.map(({ index }) => index),
+    );
+    return entries.map((entry, i) => ({ ...entry, findings: present(findings[i]) }));
   }
 
-  async #bundle(
-    head: SignedHead,
-    indexes: number[],
-    as: (index: number) => BundleEntry["as"],
-  ): Promise<string> {
-    const entries = [];
-    for (const index of indexes) {
-      const [{ leaf }, { proof }] = await Promise.all([
-        this.#log.entry(index),
-        this.inclusion(index, head.size),
-      ]);
-      entries.push({ index, leaf, proof, as: as(index) });
-    }
-    return formatBundle(head.note, entries);
+  #checkIndexes(indexes: number[], size: number): void {
+    this.#checkSize(size);
+    for (const index of indexes) existing(index, size);
   }
 
   #checkSize(size: number): void {

@@ -1,16 +1,15 @@
 import { equalBytes } from "../crypto/bytes.js";
-import { CounterfoilError, failureOf, messageOf, present } from "../errors.js";
-import { readEntry } from "../receipt/entry.js";
-import { parseJson } from "../receipt/json.js";
-import { checkSignature, type Registry } from "../rules/registry.js";
-import type { Checked, Refused } from "./check.js";
-import type { Indexed } from "./derived.js";
+import { CounterfoilError, failureOf, messageOf } from "../errors.js";
+import { type Checked, type Refused, signerOf } from "../rules/check.js";
+import type { Draft } from "./derived.js";
 import type { Log } from "./log.js";
 
 export interface Placed {
   index: number;
   hash: string;
   duplicate: boolean;
+  /** False only if it is known to have no findings. */
+  mayHaveFindings: boolean;
 }
 
 interface Waiting {
@@ -25,14 +24,12 @@ interface Waiting {
  */
 export class Sequencer {
   readonly #log: Log;
-  readonly #registry: Registry;
   #waiting: Waiting[] = [];
   #running = false;
   #halt: CounterfoilError | undefined;
 
-  constructor(log: Log, registry: Registry) {
+  constructor(log: Log) {
     this.#log = log;
-    this.#registry = registry;
   }
 
   /** Why the ledger takes no more entries until it is reopened, if that is so. */
@@ -72,51 +69,34 @@ export class Sequencer {
   }
 
   async #commit(items: Waiting["items"]): Promise<(Placed | Refused)[]> {
-    const checked = await this.#log.withHashRows(items.filter((item): item is Checked => !("error" in item)));
-    const known = await this.#findLogged(checked);
-    const fresh: Indexed[] = [];
+    const checked = items.filter((item): item is Checked => !("error" in item));
+    const draft = await this.#log.draft(checked);
+    await this.#confirmResends(checked, draft);
 
-    const placed = checked.map((indexed): Placed | Refused => {
-      const { hash, claims } = indexed.entry;
+    const placed = items.map((item): Placed | Refused => {
+      if ("error" in item) return item;
+      const { hash } = item;
       // Before admission: a resend gets its proof even after its key was revoked.
-      const first = known.get(hash);
-      if (first !== undefined) return { index: first, hash, duplicate: true };
-      const index = this.#log.head.size + fresh.length;
+      const first = draft.indexOf(hash);
+      if (first !== undefined) return { index: first, hash, duplicate: true, mayHaveFindings: true };
       try {
-        this.#registry.admit({ hash, claims, signedBy: this.#signerOf(indexed.entry) }, index);
+        const index = draft.add(item, signerOf(item, this.#log.registry.keys));
+        return { index, hash, duplicate: false, mayHaveFindings: draft.ruled.has(index) };
       } catch (error) {
         return { error: failureOf(error) };
       }
-      known.set(hash, index);
-      fresh.push(indexed);
-      return { index, hash, duplicate: false };
     });
-
-    if (fresh.length > 0) await this.#log.append(fresh);
-    let next = 0;
-    return items.map((item) => ("error" in item ? item : present(placed[next++])));
+    if (draft.leaves.length > 0) await this.#log.append(draft);
+    return placed;
   }
 
-  /** A row only suggests a place; the tree says whether the very same bytes are there. */
-  async #findLogged(checked: Indexed[]): Promise<Map<string, number>> {
-    const known = new Map<string, number>();
-    for (const { entry, row } of checked) {
-      for (const index of row.indexes) {
-        if (index >= this.#log.head.size)
-          throw new CounterfoilError("damaged", "the hash index points beyond the log");
-        if (equalBytes(await this.#log.tree.leaf(index), entry.leafHash)) known.set(entry.hash, index);
-      }
+  /** The hash index only suggests a place; the tree says whether the very same bytes are there. */
+  async #confirmResends(checked: Checked[], draft: Draft): Promise<void> {
+    for (const { hash, leafHash } of checked) {
+      const index = draft.indexOf(hash);
+      if (index === undefined) continue;
+      if (!(index < draft.first && equalBytes(await this.#log.tree.leaf(index), leafHash)))
+        throw new CounterfoilError("damaged", `the hash index is wrong about ${hash}`);
     }
-    return known;
-  }
-
-  /** Verifies on this thread only in the rare case that the entry's key id gained a key after its check. */
-  #signerOf({ signature, claims: { key }, leaf }: Checked): string {
-    if (typeof signature === "string") return signature;
-    const { keys } = this.#registry;
-    if ("id" in key && keys.withId(key.id).length > signature.keysTried) {
-      return checkSignature(readEntry(parseJson(leaf)), keys).signedBy;
-    }
-    throw new CounterfoilError(signature.code, signature.message);
   }
 }

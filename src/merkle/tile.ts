@@ -5,6 +5,9 @@ import { HASH_BYTES, nodeHash } from "./hash.js";
 export const TILE_HEIGHT = 8;
 export const TILE_WIDTH = 256;
 
+/** Seven levels of tiles hold 2^56 leaves, more than a safe integer can count. */
+export const LEVELS = [0, 1, 2, 3, 4, 5, 6];
+
 export interface TileId {
   level: number;
   index: number;
@@ -16,6 +19,17 @@ export interface TileId {
 export function tileWidth(size: number, level: number, index: number): number {
   const hashes = Math.floor(size / TILE_WIDTH ** level);
   return Math.max(0, Math.min(TILE_WIDTH, hashes - index * TILE_WIDTH));
+}
+
+/** The index of the tile at `level` that covers a leaf. */
+export function tileAbove(leaf: number, level: number): number {
+  return Math.floor(leaf / TILE_WIDTH ** (level + 1));
+}
+
+export function formatTilePath({ index, width }: Omit<TileId, "level">): string {
+  const digits = String(index);
+  const groups = digits.padStart(Math.ceil(digits.length / 3) * 3, "0").replace(/\d{3}(?!$)/g, "x$&/");
+  return width === TILE_WIDTH ? groups : `${groups}.p/${width}`;
 }
 
 /** Reads `N` or `N.p/W`. Each tile has one path; any other spelling is undefined. */

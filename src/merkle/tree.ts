@@ -3,11 +3,9 @@ import { equalBytes } from "../crypto/bytes.js";
 import { CounterfoilError, present } from "../errors.js";
 import { HASH_BYTES } from "./hash.js";
 import { type Encoded, Prover } from "./prover.js";
-import { Tile, TILE_HEIGHT, TILE_WIDTH, type TileId, tileWidth } from "./tile.js";
+import { LEVELS, Tile, TILE_HEIGHT, TILE_WIDTH, tileAbove, type TileId, tileWidth } from "./tile.js";
 import type { TreeHead } from "./verify.js";
 
-/** Seven levels of tiles hold 2^56 leaves, more than a safe integer can count. */
-const LEVELS = [0, 1, 2, 3, 4, 5, 6];
 /** 64 MiB: every tile of a million leaves. */
 const CACHED_TILES = 4096;
 
@@ -163,11 +161,6 @@ async function readTile(source: TileSource, id: TileId): Promise<Tile> {
     );
   }
   return new Tile(hashes);
-}
-
-/** The index of the tile at `level` that covers a leaf. */
-function tileAbove(leaf: number, level: number): number {
-  return Math.floor(leaf / TILE_WIDTH ** (level + 1));
 }
 
 function keyOf(level: number, index: number): number {

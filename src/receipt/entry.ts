@@ -1,58 +1,34 @@
 import { base64url, utf8 } from "../crypto/bytes.js";
 import { sha256, verifySignature } from "../crypto/index.js";
-import { CounterfoilError, present, quote } from "../errors.js";
-import { type Control, isControlType, readControl } from "./control.js";
-import { canonical, hashOf, isObject, type Json, type JsonObject } from "./json.js";
-import { parseTime } from "./time.js";
+import { CounterfoilError, present } from "../errors.js";
+import { openEnvelope, openFlatActa } from "./formats/acta.js";
+import { openFlat } from "./formats/flat.js";
+import { formatOf, FORMATS, type Opened, rewrapped, unsupported, without } from "./formats/format.js";
+import { insideChainLink, openNobulex } from "./formats/nobulex.js";
+import { isCommitment, isSigningFailure, openCommitment } from "./formats/protect-mcp.js";
+import { hashOf, isObject, type Json, type JsonObject } from "./json.js";
 
 /** An entry bundle gives each leaf a 16-bit length. */
 const MAX_ENTRY_BYTES = 65_535;
 
-export const APPROVAL = "human.approval.v1";
-const ACTION = "agent.action.v1";
-
-/** How an entry names its key. Public keys are unpadded base64url throughout. */
-export type KeyReference = { publicKey: string } | { id: string };
-
-/** What the rules ask of an entry. Until its signature is checked, these are only claims. */
-export interface Claims {
-  type: string;
-  key: KeyReference;
-  agent: string | undefined;
-  approver: string | undefined;
-  /** The signed time in Unix milliseconds, if there is one in RFC 3339. */
-  time: number | undefined;
-  control: Control | undefined;
-}
-
-export interface Entry {
-  receipt: JsonObject;
-  /** The RFC 8785 form of the whole receipt: what the log stores. */
+export interface Entry extends Omit<Opened, "text"> {
+  /** The RFC 8785 form of `receipt`: what the log stores. */
   leaf: Uint8Array;
   /** The `receipt_hash`. */
   hash: string;
-  /** The RFC 8785 form of the receipt without its `signature`. */
-  signed: Uint8Array;
-  signature: Uint8Array;
-  claims: Claims;
 }
 
-/**
- * Reads a flat receipt from the result of `parseJson` or `toJson`.
- *
- * The `signature` object is unsigned but enters the receipt's hash. If a signed message had a second admissible
- * spelling, a stranger could log it again and frame its gateway for a fork. So the signed fields decide the
- * wrapper, and the wrapper has exactly one encoding.
- */
-export function readEntry(receipt: Json): Entry {
-  if (!isObject(receipt)) throw new CounterfoilError("malformed", "a receipt must be a JSON object");
-  const wrapper = flatWrapperOf(receipt);
-  const { type } = receipt;
-  if (typeof type !== "string" || type === "")
-    throw new CounterfoilError("malformed", 'a receipt needs a "type" string');
-  const { signature, key, member } = readWrapper(wrapper, keyMemberOf(type));
+/** Reads an entry of any format that a log admits, from the result of `parseJson` or `toJson`. */
+export function readEntry(value: Json): Entry {
+  return entryOf(open(value));
+}
 
-  const text = canonical(receipt);
+/** Also reads what verifies only offline. */
+export function readReceipt(value: Json): Entry {
+  return isObject(value) && isCommitment(value) ? entryOf(openCommitment(value)) : readEntry(value);
+}
+
+function entryOf({ receipt, text, signed, signature, claims, notes }: Opened): Entry {
   const leaf = utf8(text);
   if (leaf.length > MAX_ENTRY_BYTES) {
     throw new CounterfoilError(
@@ -60,44 +36,55 @@ export function readEntry(receipt: Json): Entry {
       `the entry is ${leaf.length} bytes; the limit is ${MAX_ENTRY_BYTES}`,
     );
   }
-
-  const time = signedTimeOf(receipt);
-  const claims = {
-    type,
-    key,
-    agent: optionalString(receipt, "agent_id"),
-    approver: type === APPROVAL ? optionalString(receipt, "approver_id") : undefined,
-    time: typeof time === "string" ? parseTime(time) : undefined,
-    control: isControlType(type) ? readControl(type, receipt) : undefined,
-  };
-  return {
-    receipt,
-    leaf,
-    hash: hashOf(leaf),
-    signed: utf8(without(member, text)),
-    signature,
-    claims,
-  };
+  return { receipt, leaf, hash: hashOf(leaf), signed, signature, claims, notes };
 }
 
-/**
- * The RFC 8785 form of an object is its members in order, so taking one out leaves the form of the rest;
- * "type" sorts after "signature", so a comma always follows. This spares canonicalizing twice.
- * The member's text holds the signature itself, which no signed message can: a second copy is a forgery's.
- */
-function without(member: string, text: string): string {
-  const at = text.indexOf(member);
-  if (text.includes(member, at + 1)) throw rewrapped("the receipt holds its own signature object twice");
-  return text.slice(0, at) + text.slice(at + member.length);
+function open(value: Json): Opened {
+  if (!isObject(value)) throw new CounterfoilError("malformed", "a receipt must be a JSON object");
+  const receipt = insideChainLink(value) ?? value;
+  const { signature: wrapper } = receipt;
+  if (isSigningFailure(value))
+    throw unsupported("protect-mcp wrote this unsigned line for a call that it could not sign a receipt for");
+  if (wrapper === undefined) {
+    if ("type" in receipt || "payload" in receipt || formatOf(receipt) !== "flat")
+      throw new CounterfoilError("malformed", 'the receipt has no "signature"');
+    throw unsupported('an unknown shape, with no "type" or "signature"');
+  }
+  if (isCommitment(receipt)) {
+    throw new CounterfoilError(
+      "prehashed_signature",
+      'a protect-mcp commitment receipt is signed over its SHA-256, which no ledger admits; "counterfoil verify" checks it offline',
+    );
+  }
+
+  const payload = payloadOf(receipt);
+  const format = formatOf(payload ?? receipt);
+  if (payload) {
+    if (format === "envelope" && isObject(wrapper)) return openEnvelope(receipt, payload, wrapper);
+  } else if (isObject(wrapper)) {
+    if (format === "flat" && !("kid" in wrapper && "payload" in receipt)) return openFlat(receipt, wrapper);
+  } else if (typeof wrapper === "string") {
+    if (format === "flatActa") return openFlatActa(receipt);
+    if (format === "nobulex") return openNobulex(receipt);
+  }
+
+  if (format !== "flat" || "type" in (payload ?? receipt)) {
+    const hint = payload && format === "flat" ? '; an Acta payload has "issuer_id" and "issued_at"' : "";
+    throw rewrapped(`its signed fields make it ${FORMATS[format]}, but it is not wrapped as one${hint}`);
+  }
+  if ("kid" in Object(wrapper)) throw rewrapped('an Acta envelope has exactly "payload" and "signature"');
+  throw unsupported("agent_did" in receipt ? "an Agent Governance Toolkit receipt" : "an unknown shape");
 }
 
-function signedTimeOf(receipt: JsonObject): Json | undefined {
-  if (receipt.type === APPROVAL) return receipt.approved_at;
-  return receipt.type === ACTION ? (receipt.executed_at ?? receipt.claimed_at) : receipt.timestamp;
+function payloadOf(receipt: JsonObject): JsonObject | undefined {
+  const { payload } = receipt;
+  return isObject(payload) && Object.keys(receipt).length === 2 ? payload : undefined;
 }
 
-export function keyMemberOf(type: Json | undefined): "key_id" | "public_key" {
-  return type === APPROVAL || type === ACTION ? "key_id" : "public_key";
+/** What the signature of an entry's `receipt` covers. */
+export function signedFieldsOf(receipt: JsonObject): JsonObject {
+  const unsigned = formatOf(receipt) === "nobulex" ? ["signer_public_key"] : [];
+  return payloadOf(receipt) ?? without(receipt, "signature", ...unsigned);
 }
 
 /** The first of `candidates` that signed the entry. Whether that key is trusted is the caller's question. */
@@ -114,71 +101,6 @@ export function findSigner(entry: Entry, candidates: readonly string[]): string 
   }
   throw new CounterfoilError(
     "bad_signature",
-    'bad signature: the receipt was changed after signing, or what was signed is not its RFC 8785 form without "signature"',
+    "bad signature: the receipt was changed after signing, or what was signed is not the RFC 8785 form of its fields",
   );
-}
-
-/** The other tool's format that these signed fields belong to, if any. The order is part of the log's rules. */
-function foreignFormatOf(fields: JsonObject): string | undefined {
-  if (fields.v === 2) return 'flat Acta receipt ("v": 2)';
-  if ("issuer_id" in fields && "issued_at" in fields) return 'Acta envelope ("issuer_id" with "issued_at")';
-  if (fields.version === "nobulex-receipt-v0.1") return 'nobulex receipt ("version")';
-  return undefined;
-}
-
-function flatWrapperOf(receipt: JsonObject): JsonObject {
-  const { signature: wrapper, payload } = receipt;
-  if (wrapper === undefined) throw new CounterfoilError("malformed", 'the receipt has no "signature"');
-  const isEnvelope = isObject(payload) && Object.keys(receipt).length === 2;
-  const signedFields = isEnvelope ? payload : receipt;
-  const format = foreignFormatOf(signedFields);
-
-  if (!isEnvelope && isObject(wrapper)) {
-    if (!format) return wrapper;
-    throw rewrapped(`its signed fields make it a ${format}, but it has a flat receipt's signature object`);
-  }
-  if (!format && "type" in signedFields) {
-    throw rewrapped('a flat receipt has its fields at the top, beside a "signature" object');
-  }
-  throw new CounterfoilError("unsupported_format", `unsupported format: ${format ?? "not a flat receipt"}`);
-}
-
-/** `member` is the wrapper as it stands in the leaf. */
-function readWrapper(
-  wrapper: JsonObject,
-  keyMember: string,
-): { signature: Uint8Array; key: KeyReference; member: string } {
-  const expected = () => `this type's signature object has exactly "alg", "sig" and "${keyMember}"`;
-  const stranger = Object.keys(wrapper).find(
-    (name) => name !== "alg" && name !== "sig" && name !== keyMember,
-  );
-  if (stranger !== undefined) throw rewrapped(`${expected()}, and ${quote(stranger)} is not one of them`);
-
-  const { alg, sig, [keyMember]: key } = wrapper;
-  if (typeof alg !== "string" || typeof sig !== "string" || typeof key !== "string") {
-    throw new CounterfoilError("malformed", `${expected()}, each a string`);
-  }
-  if (alg !== "EdDSA") throw respelled(`"alg" must be "EdDSA", not ${quote(alg)}`);
-  const signature = base64url.decode(sig, 64);
-  if (!signature) throw respelled('"sig" must be 64 bytes in canonical base64url: 86 characters, no padding');
-  const member = `"signature":{"alg":"EdDSA","${keyMember}":${canonical(key)},"sig":"${sig}"},`;
-  if (keyMember === "key_id") return { signature, key: { id: key }, member };
-  if (!base64url.decode(key, 32)) {
-    throw respelled('"public_key" must be 32 bytes in canonical base64url: 43 characters, no padding');
-  }
-  return { signature, key: { publicKey: key }, member };
-}
-
-function optionalString(fields: JsonObject, name: string): string | undefined {
-  const value = fields[name];
-  if (value === undefined || typeof value === "string") return value;
-  throw new CounterfoilError("malformed", `"${name}" must be a string`);
-}
-
-function rewrapped(reason: string): CounterfoilError {
-  return new CounterfoilError("rewrapped_signature", `rewrapped signature: ${reason}`);
-}
-
-function respelled(reason: string): CounterfoilError {
-  return new CounterfoilError("respelled_signature", `respelled signature: ${reason}`);
 }

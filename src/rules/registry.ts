@@ -1,6 +1,7 @@
 import { CounterfoilError, quote } from "../errors.js";
 import type { ChainHead, Control, Role } from "../receipt/control.js";
-import { APPROVAL, type Claims, type Entry, findSigner } from "../receipt/entry.js";
+import { APPROVAL, type Claims } from "../receipt/claims.js";
+import { type Entry, findSigner } from "../receipt/entry.js";
 import { describeWindow } from "../receipt/keys.js";
 import { formatTime, type Window } from "../receipt/time.js";
 import { matchesAgent } from "./agents.js";
@@ -21,6 +22,13 @@ export function checkSignature(entry: Entry, keys: Pick<KeyTable, "withId">): Si
   return { hash, claims, signedBy: findSigner(entry, candidates) };
 }
 
+/** The key of an entry that was admitted once. Only colliding ids make it verify a signature again. */
+export function admittedKeyOf(entry: Entry, keys: Pick<KeyTable, "withId">): string {
+  const { key } = entry.claims;
+  const [only, other] = "id" in key ? keys.withId(key.id) : [key.publicKey];
+  return only !== undefined && other === undefined ? only : checkSignature(entry, keys).signedBy;
+}
+
 /**
  * The admission rules, and the state they need. They ask only whether an entry is authentic, never whether
  * what it says is in order. The ledger and every verifier run this same code on entries in log order.
@@ -28,13 +36,13 @@ export function checkSignature(entry: Entry, keys: Pick<KeyTable, "withId">): Si
 export class Registry {
   readonly keys = new KeyTable();
   readonly readers = new ReaderTable();
-  readonly #origin: string;
+  readonly origin: string;
   readonly #excerpt: boolean;
   readonly #chain: (ChainHead & { index: number })[] = [];
 
   /** In an `excerpt` of a log, control entries may be missing between those that are given. */
   constructor(origin: string, options: { excerpt?: boolean } = {}) {
-    this.#origin = origin;
+    this.origin = origin;
     this.#excerpt = options.excerpt ?? false;
   }
 
@@ -46,21 +54,22 @@ export class Registry {
   /** Takes the entry as the one at `index` and returns the grant it was signed under, or throws and changes nothing. */
   admit(entry: SignedEntry, index: number): Grant {
     const { control } = entry.claims;
-    if (!control) return this.#authorize(entry, index);
+    if (!control) return this.authorize(entry, index);
     const grant =
       this.#chain.length === 0 ? this.#found(entry, control, index) : this.#govern(entry, control, index);
     this.#chain.push({ index, sequence: control.sequence, receipt_hash: entry.hash });
     return grant;
   }
 
-  #authorize({ claims, signedBy }: SignedEntry, index: number): Grant {
+  /** The grant under which the entry could stand at `index`, given the control entries before that. */
+  authorize({ claims, signedBy }: SignedEntry, index: number): Grant {
     const grant = this.keys.grantAt(signedBy, index);
     if (!grant) throw unknownKey(claims);
     const who = () => `the key of ${quote(grant.name)}`;
 
     // By position, not by time: a thief can backdate a timestamp.
     const revokedAt = this.keys.get(signedBy)?.revokedAt;
-    if (revokedAt !== undefined) {
+    if (revokedAt !== undefined && revokedAt < index) {
       throw new CounterfoilError(
         "revoked_key",
         `${who()} was revoked at entry ${revokedAt}; sign with a new key, registered by: ${registerCommand({ publicKey: "KEY" }, grant.role, grant.name)}`,
@@ -100,7 +109,7 @@ export class Registry {
   }
 
   #govern(entry: SignedEntry, control: Control, index: number): Grant {
-    const admin = this.#authorize(entry, index);
+    const admin = this.authorize(entry, index);
     this.#checkPlace(control);
     if (control.type === "ledger.genesis.v1") throw conflict("this log already has its genesis");
     if (control.type === "ledger.reader.v1") this.readers.apply(control, index);
@@ -116,10 +125,10 @@ export class Registry {
     const expected = head
       ? `its head is ${head.receipt_hash}, and the next sequence is ${next}`
       : "it is empty";
-    if (origin !== this.#origin) {
+    if (origin !== this.origin) {
       throw new CounterfoilError(
         "wrong_origin",
-        `the entry is for ${quote(origin)}, but this log is ${this.#origin}; ${expected}`,
+        `the entry is for ${quote(origin)}, but this log is ${this.origin}; ${expected}`,
       );
     }
     const follows = sequence === next && link === (head?.receipt_hash ?? null);
@@ -140,7 +149,7 @@ export function checkWindow(window: Window, time: number | undefined): void {
   );
 }
 
-function roleFor({ type, control }: Claims): Role {
+export function roleFor({ type, control }: Claims): Role {
   if (control) return "admin";
   return type === APPROVAL ? "approver" : "gateway";
 }

@@ -10,6 +10,7 @@ import { describeError, sendFailure, statusOf } from "./errors.js";
 import { Metrics } from "./metrics.js";
 import { addReadRoutes } from "./read-routes.js";
 import { type AddRoute, getRoutes } from "./route.js";
+import { addSearchRoutes } from "./search-routes.js";
 import { addTileRoutes } from "./tile-routes.js";
 
 const REQUEST_TIMEOUT_MS = 60_000;
@@ -61,6 +62,7 @@ export async function createApp(ledger: Ledger, { tls, onError }: AppOptions): P
   const get = getRoutes(app, ledger.reads);
   addAppendRoute(app, ledger, metrics);
   addReadRoutes(get, ledger.reads);
+  addSearchRoutes(get, ledger.reads);
   addTileRoutes(get, ledger.reads);
   addServiceRoutes(get, app, ledger, metrics);
   return app;

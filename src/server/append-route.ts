@@ -14,15 +14,10 @@ const NDJSON = "application/x-ndjson";
 /** Bytes scanned before other requests get a turn. */
 const SCAN_BYTES = 256 << 10;
 
-const Receipt = v.looseObject({
-  type: v.string(),
-  signature: v.strictObject({
-    alg: v.literal("EdDSA"),
-    sig: v.string(),
-    public_key: v.optional(v.string()),
-    key_id: v.optional(v.string()),
-  }),
-});
+const Receipt = v.pipe(
+  v.looseObject({ signature: v.union([v.looseObject({ alg: v.string(), sig: v.string() }), v.string()]) }),
+  v.description("A flat receipt, an Acta envelope or flat Acta receipt, or a nobulex receipt."),
+);
 
 const BODY = {
   content: {
@@ -94,9 +89,9 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
 // A reply is twice the size of its receipts and nearly all base64, which needs no escaping. Joining it by hand
 // takes a third of the time that JSON.stringify does.
 
-function loggedMembers({ index, hash, duplicate, proof }: Logged): string {
+function loggedMembers({ index, hash, duplicate, findings, proof }: Logged): string {
   const hashes = proof.length > 0 ? `"${proof.join('","')}"` : "";
-  return `"index":${index},"receipt_hash":"${hash}","duplicate":${String(duplicate)},"findings":[],"proof":[${hashes}]`;
+  return `"index":${index},"receipt_hash":"${hash}","duplicate":${String(duplicate)},"findings":${findings.length > 0 ? JSON.stringify(findings) : "[]"},"proof":[${hashes}]`;
 }
 
 /** Throws before anything is logged if the batch is too long, or its array is not closed. */

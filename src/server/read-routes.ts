@@ -1,17 +1,16 @@
 import * as v from "valibot";
 import * as api from "../client/api.js";
-import { base64, textOf } from "../crypto/bytes.js";
+import { base64 } from "../crypto/bytes.js";
 import { CounterfoilError, present } from "../errors.js";
-import type { StoredEntry } from "../ledger/entries.js";
 import type { EntryReference, LedgerReads } from "../ledger/reads.js";
-import { hashOf } from "../receipt/json.js";
 import { toJwk } from "../receipt/keys.js";
 import { Count, Hash } from "../receipt/shape.js";
 import type { AddRoute } from "./route.js";
 
+const MAX_TIMES = 256;
 const whichEntry = { hash: v.optional(Hash), index: v.optional(Count) };
 
-/** The JSON API's reads. */
+/** Tree heads, proofs, keys and evidence. */
 export function addReadRoutes(get: AddRoute, reads: LedgerReads): void {
   get({
     url: "/v1/tree-head",
@@ -69,21 +68,16 @@ export function addReadRoutes(get: AddRoute, reads: LedgerReads): void {
   });
 
   get({
-    url: "/v1/receipts/:hash",
-    summary: "An entry, by its receipt_hash",
+    url: "/v1/logged-times",
+    summary: `When entries were logged, from one index up to another at most ${MAX_TIMES} further`,
     access: "reader",
-    params: v.object({ hash: Hash }),
-    reply: api.EntryReply,
-    handle: async ({ params }) => toWire(await reads.entry(params.hash)),
-  });
-
-  get({
-    url: "/v1/entries/:index",
-    summary: "An entry, by its index",
-    access: "reader",
-    params: v.object({ index: Count }),
-    reply: api.EntryReply,
-    handle: async ({ params }) => toWire(await reads.entry(params.index)),
+    query: v.strictObject({ from: Count, to: Count }),
+    reply: api.LoggedTimesReply,
+    async handle({ query: { from, to } }) {
+      if (from >= to || to - from > MAX_TIMES)
+        throw new CounterfoilError("usage", `to must be beyond from, by at most ${MAX_TIMES}`);
+      return { times: await reads.loggedTimes(from, to) };
+    },
   });
 
   get({
@@ -116,15 +110,4 @@ function referenceOf({
   if ((hash === undefined) === (index === undefined))
     throw new CounterfoilError("usage", "give one of hash and index");
   return present(hash ?? index);
-}
-
-function toWire({ index, leaf, loggedAt }: StoredEntry): v.InferOutput<typeof api.EntryReply> {
-  const receipt: unknown = JSON.parse(textOf(leaf));
-  return {
-    index,
-    receipt_hash: hashOf(leaf),
-    logged_at: new Date(loggedAt).toISOString(),
-    receipt,
-    findings: [],
-  };
 }

@@ -12,10 +12,13 @@ export interface Range {
   limit: number;
 }
 
-/** An ordered key-value store. Keys compare as bytes. It may return damaged bytes: callers check what they read. */
-export interface Store {
+export interface Reads {
   get(keys: Uint8Array[]): Promise<(Uint8Array | undefined)[]>;
   scan(range: Range): Promise<[key: Uint8Array, value: Uint8Array][]>;
+}
+
+/** An ordered key-value store. Keys compare as bytes. It may return damaged bytes: callers check what they read. */
+export interface Store extends Reads {
   /**
    * All or nothing, and synced before it resolves. After a rejection the writes may still be on disk,
    * and later ones may be lost though they succeed: stop writing, and reopen to find out.

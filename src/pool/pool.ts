@@ -1,9 +1,10 @@
 import { createRequire } from "node:module";
+import { availableParallelism } from "node:os";
 import { Worker } from "node:worker_threads";
 import { CounterfoilError, messageOf, present } from "../errors.js";
 import type { KeyTable } from "../rules/keys.js";
-import type { Checked, Refused } from "./check.js";
-import { packJob, type Results, unpackResults } from "./check-messages.js";
+import type { Checked, Refused } from "../rules/check.js";
+import { packJob, type Results, unpackResults } from "./messages.js";
 
 /** A slice is a few milliseconds of work, which bounds how far one request can get ahead of the next. */
 const SLICE_ENTRIES = 50;
@@ -11,6 +12,8 @@ const SLICE_BYTES = 128 << 10;
 const SLICES_PER_BUSY_JOB = 4;
 /** One running and one at hand, so a thread never waits for the main one. */
 const JOBS_PER_THREAD = 2;
+/** About as many as one main thread can serve. */
+const MAX_THREADS = 8;
 
 interface Slice {
   items: readonly Uint8Array[];
@@ -50,7 +53,9 @@ export class CheckPool {
   readonly #threads: (Thread | undefined)[];
   readonly #waiting: Slice[] = [];
 
-  constructor(keys: KeyTable, threads: number) {
+  constructor(keys: KeyTable, threads = Math.min(availableParallelism(), MAX_THREADS)) {
+    if (!Number.isInteger(threads) || threads < 1)
+      throw new CounterfoilError("usage", "threads must be 1 or more");
     this.capacity = threads * JOBS_PER_THREAD;
     this.#keys = keys;
     this.#threads = Array.from({ length: threads }, (_, slot) => this.#start(slot));

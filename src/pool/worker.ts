@@ -1,7 +1,7 @@
 import { parentPort } from "node:worker_threads";
 import { present } from "../errors.js";
-import { check } from "./check.js";
-import { type Job, packResults, unpackJob } from "./check-messages.js";
+import { check } from "../rules/check.js";
+import { type Job, packResults, unpackJob } from "./messages.js";
 
 const port = present(parentPort ?? undefined);
 const keysById = new Map<string, string[]>();

@@ -1,13 +1,17 @@
-import { type Failure, failureOf } from "../errors.js";
+import { CounterfoilError, type Failure, failureOf } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
 import { type Entry, readEntry } from "../receipt/entry.js";
 import { parseJson } from "../receipt/json.js";
-import type { KeyTable } from "../rules/keys.js";
-import { checkSignature } from "../rules/registry.js";
-import type { NewEntry } from "./derived.js";
+import type { KeyTable } from "./keys.js";
+import { checkSignature } from "./registry.js";
 
-/** An entry with all the work done that does not depend on its place in the log. */
-export interface Checked extends NewEntry {
+// The part of admission that does not depend on an entry's place in the log, and so can run on any thread.
+
+export interface Hashed extends Pick<Entry, "leaf" | "hash" | "claims"> {
+  leafHash: Uint8Array;
+}
+
+export interface Checked extends Hashed {
   /** The key that made the signature, or why none of the `keysTried` did. */
   signature: string | (Failure & { keysTried: number });
 }
@@ -23,7 +27,15 @@ export function check(texts: readonly Uint8Array[], keys: Keys): (Checked | Refu
   return texts.map(parse).map((entry) => ("error" in entry ? entry : verify(entry, keys)));
 }
 
-function parse(text: Uint8Array): (Entry & { leafHash: Uint8Array }) | Refused {
+/** The key that signed, now that `keys` has all that came before. It verifies again only if the id gained a key. */
+export function signerOf({ signature, claims: { key }, leaf }: Checked, keys: Keys): string {
+  if (typeof signature === "string") return signature;
+  if ("id" in key && keys.withId(key.id).length > signature.keysTried)
+    return checkSignature(readEntry(parseJson(leaf)), keys).signedBy;
+  throw new CounterfoilError(signature.code, signature.message);
+}
+
+function parse(text: Uint8Array): (Entry & Hashed) | Refused {
   try {
     const entry = readEntry(parseJson(text));
     return Object.assign(entry, { leafHash: leafHash(entry.leaf) });
@@ -32,7 +44,7 @@ function parse(text: Uint8Array): (Entry & { leafHash: Uint8Array }) | Refused {
   }
 }
 
-function verify(entry: Entry & { leafHash: Uint8Array }, keys: Keys): Checked | Refused {
+function verify(entry: Entry & Hashed, keys: Keys): Checked | Refused {
   const { leaf, hash, claims, leafHash } = entry;
   let signature;
   try {

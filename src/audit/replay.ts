@@ -1,0 +1,143 @@
+import { equalBytes } from "../crypto/bytes.js";
+import { awaitedLater, CounterfoilError, type Failure, failureOf, present } from "../errors.js";
+import { HASH_BYTES, leafHash } from "../merkle/hash.js";
+import { type Tile, TILE_WIDTH, tileAbove } from "../merkle/tile.js";
+import type { TreeHead } from "../merkle/verify.js";
+import { type Checked, type Refused, signerOf } from "../rules/check.js";
+import type { Grant } from "../rules/keys.js";
+import type { Registry } from "../rules/registry.js";
+import type { Ruled } from "../rules/rulebook.js";
+import { LogFault, type LogSource, rootAt, ServedTree } from "./served-tree.js";
+
+/** Entry bundles that are being fetched and checked while an earlier one is replayed. */
+const BUNDLES_AHEAD = 8;
+
+export interface Replay {
+  source: LogSource;
+  /** From a checkpoint that the caller has verified. */
+  head: TreeHead;
+  /** What an earlier replay saw, which this tree must extend. */
+  earlier?: Earlier | undefined;
+  /** As it stands after the entries that were replayed before. */
+  registry: Registry;
+  /** `check`, on any threads. */
+  check(leaves: Uint8Array[]): Promise<(Checked | Refused)[]>;
+}
+
+export interface Earlier {
+  head: TreeHead;
+  /** How many of its entries were replayed. */
+  replayed: number;
+  /** The leaf hashes of a level-0 tile, as they were then. They only serve to say where two histories part. */
+  leafHashes(tile: number): Uint8Array | undefined;
+}
+
+export interface Replayed extends Ruled {
+  signer: Grant;
+  /** The operator's claim. */
+  loggedAt: number | undefined;
+}
+
+/**
+ * Yields, a tile at a time, the entries that were not replayed before. Each is in the signed tree, was signed by
+ * its key, and was admissible at its place. If it ends without a throw, they were all of them.
+ */
+export async function* replay(options: Replay): AsyncGenerator<{ entries: Replayed[]; tile: Tile }> {
+  const { source, head, earlier, registry } = options;
+  if (head.size === 0) throw new LogFault("malformed", "the log has no genesis", 0);
+  const tree = await ServedTree.open(source, head);
+  // Once the hashes have failed nothing more is yielded, but reading goes on, to find the very entry if it can.
+  let doubt = earlier && (await checkExtends(tree, head, earlier));
+
+  async function load(from: number, to: number) {
+    const [path, leaves, times] = await Promise.all([
+      tree.path(from),
+      tree.entries(tileAbove(from, 0)).then((all) => all.slice(from % TILE_WIDTH)),
+      source.loggedTimes?.(from, to),
+    ]);
+    return { ...path, from, to, leaves, times, checked: await options.check(leaves) };
+  }
+  const ahead: ReturnType<typeof load>[] = [];
+  try {
+    for (let next = earlier?.replayed ?? 0; ;) {
+      while (ahead.length < BUNDLES_AHEAD && next < head.size) {
+        const from = next;
+        next = Math.min((tileAbove(from, 0) + 1) * TILE_WIDTH, head.size);
+        ahead.push(awaitedLater(load(from, next)));
+      }
+      const bundle = await ahead.shift();
+      if (!bundle) break;
+      const { tiles, fault, from, to, leaves, times, checked } = bundle;
+      if (fault && (!doubt || fault.end - fault.index < doubt.end - doubt.index)) doubt = fault;
+
+      const tile = present(tiles[0]);
+      const entries = Array.from({ length: to - from }, (_, i): Replayed => {
+        const index = from + i;
+        const entry = inTile(tile, index, leaves[i], checked[i]);
+        const { hash, claims } = entry;
+        try {
+          const signer = registry.admit({ hash, claims, signedBy: signerOf(entry, registry.keys) }, index);
+          return { index, hash, claims, signer, loggedAt: times?.[i] };
+        } catch (error) {
+          throw inadmissible(index, failureOf(error));
+        }
+      });
+      if (!doubt) yield { entries, tile };
+      else if (to >= doubt.end) break;
+    }
+  } catch (error) {
+    throw doubt && error instanceof CounterfoilError && error.kind === "unchecked" ? doubt : error;
+  }
+  if (doubt) throw doubt;
+}
+
+/** The checked form of the entry that the tile has at `index`. */
+function inTile(
+  tile: Tile,
+  index: number,
+  leaf: Uint8Array | undefined,
+  checked: Checked | Refused | undefined,
+): Checked {
+  if (!leaf || !checked) throw new LogFault("bad_proof", "it was dropped from its entry bundle", index);
+  const isAsChecked = "leaf" in checked && equalBytes(checked.leaf, leaf);
+  if (!equalBytes(isAsChecked ? checked.leafHash : leafHash(leaf), tile.node(0, index % TILE_WIDTH))) {
+    const message =
+      "it is not the entry that the tree has there: one was edited, dropped or moved, or a tile is damaged";
+    throw new LogFault("bad_proof", message, index);
+  }
+  if ("error" in checked) throw inadmissible(index, checked.error);
+  if (isAsChecked) return checked;
+  throw new LogFault("malformed", "it is not in the one form in which a log may hold it", index);
+}
+
+/** Text that is no JSON cannot be an entry of any format, however new. */
+function inadmissible(index: number, { code, message }: Failure): LogFault {
+  const isJunk = code === "invalid_json" || code === "invalid_utf8";
+  // An auditor has no use for the command that would have let it in.
+  const cause = message.replace(/; (an admin can|sign with a new key).*/s, "");
+  return new LogFault(isJunk ? "malformed" : code, `no log may admit it: ${cause}`, index);
+}
+
+/** Throws unless the tree extends the earlier one. If its tiles are at fault, that cannot be told, and it returns why. */
+async function checkExtends(
+  tree: ServedTree,
+  head: TreeHead,
+  earlier: Earlier,
+): Promise<LogFault | undefined> {
+  const { size, root } = earlier.head;
+  if (head.size < size) {
+    const message = `the log was rolled back: it signed a tree of ${size} entries before, and now one of ${head.size}`;
+    throw new LogFault("inconsistent_log", message, head.size, size);
+  }
+  const { tiles, fault } = await tree.path(size);
+  if (fault || equalBytes(rootAt(size, tiles), root)) return fault;
+
+  const fork = `the log has forked: this tree does not extend the one of ${size} entries that it signed before`;
+  for (let first = 0; first < earlier.replayed; first += TILE_WIDTH) {
+    const before = earlier.leafHashes(first / TILE_WIDTH) ?? new Uint8Array();
+    const now = present((await tree.path(first)).tiles[0]).hashes();
+    const at = before.findIndex((byte, i) => byte !== now[i]);
+    if (at >= 0) throw new LogFault("inconsistent_log", fork, first + Math.floor(at / HASH_BYTES));
+  }
+  throw new LogFault("inconsistent_log", fork, earlier.replayed, size);
+}

@@ -1,0 +1,86 @@
+import type { Replayed } from "../audit/replay.js";
+import { utf8 } from "../crypto/bytes.js";
+import { CounterfoilError, present } from "../errors.js";
+import { DECISION } from "../receipt/claims.js";
+import { canonical, hashOf, isObject, type Json, MAX_DEPTH, parseJson } from "../receipt/json.js";
+import type { Facets } from "../rules/filter.js";
+import type { Scratch, Table } from "../store/scratch.js";
+import type { Origin, OwnFile, OwnFiles } from "./own-files.js";
+import type { Listed } from "./tallies.js";
+
+export interface Row extends Origin {
+  tool: string;
+}
+
+/** Pairs the auditor's own rows with receipts, one to one: two like bookings need two receipts. */
+export class RecordCheck {
+  /** These two are by the row's number. */
+  readonly matched: Table<Row & { index: number; hash: string }>;
+  readonly rowsWithoutReceipt: Table<Row>;
+  readonly receiptsWithoutRow: Table<Listed>;
+  /** For each call, a queue of the rows that describe it, and the row at each place in that queue. */
+  readonly #queues: Table<{ length: number; taken: number }>;
+  readonly #queued: Table<number>;
+
+  constructor(scratch: Scratch) {
+    this.matched = scratch.table("record-matched");
+    this.rowsWithoutReceipt = scratch.table("record");
+    this.receiptsWithoutRow = scratch.table("record-missing");
+    this.#queues = scratch.table("record-queue");
+    this.#queued = scratch.table("record-queued");
+  }
+
+  /** Before the log is replayed. */
+  load(reader: OwnFiles, files: readonly OwnFile[]): Promise<void> {
+    return reader.read(files, (bytes, origin, number) => {
+      const { tool, args, result } = readRow(parseJson(bytes, MAX_DEPTH + 1));
+      const call = callKey(tool, digestOf(args), result === undefined ? undefined : digestOf(result));
+      const queue = this.#queues.get(call) ?? { length: 0, taken: 0 };
+      this.#queued.set(`${call} ${queue.length++}`, number);
+      this.#queues.set(call, queue);
+      this.rowsWithoutReceipt.set(number, { ...origin, tool });
+    });
+  }
+
+  observe(
+    { index, hash, claims: { type, tool, args, result, decision = "allow" } }: Replayed,
+    facets: Facets,
+  ): void {
+    // Only a call that ran leaves a row.
+    if (tool === undefined || args === undefined || type === DECISION || decision !== "allow") return;
+    const number = this.#take(callKey(tool, args, result)) ?? this.#take(callKey(tool, args, undefined));
+    if (number === undefined) {
+      this.receiptsWithoutRow.set(index, { index, hash, ...facets });
+    } else {
+      this.matched.set(number, { ...present(this.rowsWithoutReceipt.get(number)), index, hash });
+      this.rowsWithoutReceipt.delete(number);
+    }
+  }
+
+  #take(call: string): number | undefined {
+    const queue = this.#queues.get(call);
+    if (!queue || queue.taken === queue.length) return undefined;
+    this.#queues.set(call, { ...queue, taken: queue.taken + 1 });
+    return this.#queued.get(`${call} ${queue.taken}`);
+  }
+}
+
+function readRow(row: Json): { tool: string; args: Json; result: Json | undefined } {
+  if (isObject(row)) {
+    const tool = row.tool ?? row.tool_name;
+    const args = "arguments" in row ? row.arguments : row.args;
+    if (typeof tool === "string" && args !== undefined) return { tool, args, result: row.result };
+  }
+  throw new CounterfoilError(
+    "malformed",
+    'a row is a JSON object with "tool", "arguments" and, if known, "result"',
+  );
+}
+
+function digestOf(value: Json): string {
+  return hashOf(utf8(canonical(value)));
+}
+
+function callKey(tool: string, args: string, result: string | undefined): string {
+  return digestOf([tool, args, result ?? null]);
+}

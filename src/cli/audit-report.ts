@@ -1,0 +1,135 @@
+import type { Auditor } from "../auditor/auditor.js";
+import type { GatewayFileCheck } from "../auditor/gateway-files.js";
+import type { OwnFiles } from "../auditor/own-files.js";
+import type { RecordCheck } from "../auditor/records.js";
+import type { Checkpoint } from "../checkpoint/checkpoint.js";
+import { base64 } from "../crypto/bytes.js";
+import type { Failure } from "../errors.js";
+import { formatTime } from "../receipt/time.js";
+import type { Filter } from "../rules/filter.js";
+import {
+  findingSections,
+  matchSection,
+  ownFileSections,
+  type Section,
+  wholeLogSections,
+} from "./audit-sections.js";
+import { describeFilter } from "./filters.js";
+import { count, describeFailure, EXIT } from "./output.js";
+
+/** What was asked of an audit besides the log's soundness. */
+export interface Checks {
+  filter: Filter | undefined;
+  files: OwnFiles;
+  records: RecordCheck | undefined;
+  receipts: GatewayFileCheck | undefined;
+}
+
+/** One report, for every format. Its sections are read from disk as they are written out. */
+export interface Report {
+  exitCode: number;
+  headline: string;
+  /** For programs, what the headline and the statements say. */
+  data: object;
+  sections: Section[];
+  statements: { title: string; items: string[] }[];
+}
+
+export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, checks: Checks): Promise<Report> {
+  const { origin, size, time, witnesses } = checkpoint;
+  const from = auditor.listedFrom;
+  const established = [
+    `the log ${origin} signed a tree of ${count(size, "entry", "entries")}${time === undefined ? "" : `, at ${formatTime(time * 1000)} by its own clock`}`,
+    ...witnesses.map(
+      (witness) => `the witness ${witness.name} cosigned it at ${formatTime(witness.time * 1000)}`,
+    ),
+    ...(from > 0
+      ? [`that tree extends the one of ${count(from, "entry", "entries")} that was audited before`]
+      : []),
+    "every entry is in that tree, is unchanged since it was signed, and has a key that was registered for it and not revoked",
+    ...(checks.filter
+      ? [`no entry${from > 0 ? ` from ${from} on` : ""} matches the filter but those listed`]
+      : []),
+  ];
+  const open = [
+    "that the actions were right, or happened as described, or who holds the keys",
+    ...(checks.receipts
+      ? []
+      : ["that gateways logged all that they signed: --receipts compares their own files"]),
+    ...(checks.records ? [] : ["that every action has a receipt: --records compares your own rows"]),
+    ...(witnesses.length === 0 ? ["that others were shown the same log: no witness cosigned it"] : []),
+    "when entries were logged: those times are the operator's word",
+  ];
+  const report = await reportOf(auditor, checkpoint, checks, [
+    ...ownFileSections(checks),
+    ...wholeLogSections(auditor),
+  ]);
+  return {
+    ...report,
+    data: { ...report.data, receipts_in_log: checks.receipts?.logged, established, not_established: open },
+    statements: [
+      { title: "This establishes that", items: established },
+      { title: "It does not establish", items: open },
+    ],
+  };
+}
+
+/** Only what is new. */
+export function updateReport(auditor: Auditor, checkpoint: Checkpoint, checks: Checks): Promise<Report> {
+  return reportOf(auditor, checkpoint, checks, []);
+}
+
+export function failedReport(failure: Failure, index: number | undefined): Report {
+  const data = { verified: false, error: { ...failure, index } };
+  return {
+    exitCode: EXIT.false,
+    headline: `FAILED: ${describeFailure(failure)}`,
+    data,
+    sections: [],
+    statements: [],
+  };
+}
+
+async function reportOf(
+  auditor: Auditor,
+  checkpoint: Checkpoint,
+  { filter }: Checks,
+  more: Section[],
+): Promise<Report> {
+  const { origin, size, root, time, witnesses, note } = checkpoint;
+  const { listedFrom: from, findings } = auditor;
+  const sections = [...findingSections(auditor), ...(filter ? [matchSection(auditor, filter)] : []), ...more];
+
+  const alarms = [];
+  for (const { alarm, rows } of sections) if (alarm && (await hasAny(rows()))) alarms.push(alarm);
+  const summary = [
+    count(size, "entry", "entries") + (from > 0 ? ` (${size - from} new)` : ""),
+    findings.openCount === 0 ? "no open findings" : count(findings.openCount, "open finding"),
+    ...new Set(alarms.flatMap(({ summary }) => summary ?? [])),
+  ];
+  return {
+    // What could not be read outranks what was found.
+    exitCode: alarms.length > 0 ? Math.min(...alarms.map(({ exitCode }) => exitCode)) : EXIT.done,
+    headline: `SOUND ${origin}: ${summary.join(", ")}`,
+    data: {
+      verified: true,
+      origin,
+      tree_size: size,
+      root_hash: base64.encode(root),
+      signed_at: time === undefined ? undefined : formatTime(time * 1000),
+      witnesses: witnesses.map((witness) => ({ name: witness.name, time: formatTime(witness.time * 1000) })),
+      checkpoint: note,
+      new_from: from,
+      open_findings: findings.openCount,
+      filter: filter && describeFilter(filter),
+    },
+    sections,
+    statements: [],
+  };
+}
+
+async function hasAny(rows: AsyncGenerator): Promise<boolean> {
+  const { done } = await rows.next();
+  await rows.return(undefined);
+  return !done;
+}

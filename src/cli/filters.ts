@@ -1,0 +1,94 @@
+import type { Query } from "../client/search.js";
+import { CounterfoilError } from "../errors.js";
+import { type Facets, type Field, FIELDS, type Filter } from "../rules/filter.js";
+import { formatTime } from "../receipt/time.js";
+import { readHash, readInstant, type ZoneOption } from "./inputs.js";
+
+export interface FilterOptions extends ZoneOption, Partial<Record<Field, string>> {
+  since?: string;
+  until?: string;
+}
+
+export interface QueryOptions extends FilterOptions {
+  loggedSince?: string;
+  loggedUntil?: string;
+  order?: Query["order"];
+  limit?: number;
+  sample?: number;
+}
+
+/** Undefined if no filter was given. */
+export async function readFilter(options: FilterOptions): Promise<Filter | undefined> {
+  const filter: Filter = await readPeriod(options, "--", options.since, options.until);
+  for (const field of FIELDS) filter[field] = options[field];
+  filter.approval &&= readHash(filter.approval) ?? filter.approval;
+  return isEmpty(filter) ? undefined : filter;
+}
+
+export async function readQuery(options: QueryOptions): Promise<Query | undefined> {
+  const { order, limit, sample } = options;
+  const logged = await readPeriod(options, "--logged-", options.loggedSince, options.loggedUntil);
+  const query = {
+    ...(await readFilter(options)),
+    loggedSince: logged.since,
+    loggedUntil: logged.until,
+    order,
+    limit,
+    sample,
+  };
+  return isEmpty(query) ? undefined : query;
+}
+
+async function readPeriod(options: ZoneOption, prefix: string, from?: string, to?: string) {
+  const since = await readInstant(`${prefix}since`, from, options);
+  // "Until the 31st" includes the 31st.
+  const until = await readInstant(`${prefix}until`, to, options, "end");
+  if ((since ?? -Infinity) >= (until ?? Infinity))
+    throw new CounterfoilError("usage", `${prefix}since must be before ${prefix}until`);
+  return { since, until };
+}
+
+function isEmpty(values: object): boolean {
+  return Object.values(values).every((value) => value === undefined);
+}
+
+/** A filter as a report states it, with its dates resolved. */
+export function describeFilter(filter: Filter): Record<string, string> {
+  const given = Object.entries(filter).filter(([, value]) => value !== undefined) as [
+    string,
+    string | number,
+  ][];
+  return Object.fromEntries(
+    given.map(([name, value]) => [name, typeof value === "number" ? formatTime(value) : value]),
+  );
+}
+
+export type Cell = string | number | null;
+
+export function timeCell(time: number | undefined): Cell {
+  return time === undefined ? null : formatTime(time);
+}
+
+/** An entry as every list shows it. */
+export function entryRow(entry: Partial<Facets> & { index: number; hash: string }) {
+  const { agent = null, tool = null, decision = null, type = null, signer = null } = entry;
+  const { policy = null, conversation = null, approver = null, approval = null } = entry;
+  const time = timeCell(entry.time);
+  return {
+    index: entry.index,
+    time,
+    agent,
+    tool,
+    decision,
+    type,
+    signer,
+    policy,
+    conversation,
+    approver,
+    approval,
+    receipt_hash: entry.hash,
+  };
+}
+
+/** The part of that row which fits a terminal. */
+export const ENTRY_COLUMNS = ["index", "time", "agent", "tool", "decision", "type", "signer"] as const;

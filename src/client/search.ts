@@ -1,0 +1,202 @@
+import * as v from "valibot";
+import { type Admitted, BundleReader, provedReceipt, type ProvedReceipt } from "../audit/bundle.js";
+import * as bundle from "../audit/bundle-format.js";
+import type { Checkpoint } from "../checkpoint/checkpoint.js";
+import type { Trust } from "../checkpoint/trust.js";
+import { readUint64 } from "../crypto/bytes.js";
+import { randomBytes } from "../crypto/index.js";
+import { awaitedLater, CounterfoilError, present, within } from "../errors.js";
+import { leafHash } from "../merkle/hash.js";
+import { checkInclusion, type Memo } from "../merkle/verify.js";
+import { readEntry } from "../receipt/entry.js";
+import { toJson } from "../receipt/json.js";
+import { formatTime } from "../receipt/time.js";
+import { type Facets, facetsOf, type Filter, matcherOf, termsIn } from "../rules/filter.js";
+import { checkSignature, type Registry } from "../rules/registry.js";
+import * as api from "./api.js";
+import type { Transport } from "./transport.js";
+
+/** Times are Unix milliseconds. */
+export interface Query extends Filter {
+  loggedSince?: number | undefined;
+  loggedUntil?: number | undefined;
+  /** The default is newest first. */
+  order?: "newest" | "oldest" | undefined;
+  /** At most this many. The default is all. */
+  limit?: number | undefined;
+  /** This many, drawn on this machine from all the matches, each as likely as the next. */
+  sample?: number | undefined;
+}
+
+export interface Found extends ProvedReceipt {
+  facets: Facets;
+  /** These two are the ledger's word. */
+  loggedAt: string;
+  findings: api.Finding[];
+}
+
+export interface BundlePiece {
+  text: string;
+  /** If the piece is an entry, why it is there. */
+  as?: bundle.Reason;
+  /** How many entries the bundle has. */
+  of: number;
+}
+
+/** Searches the tree of one checkpoint. What it finds is proved to be there and to match, but not to be all. */
+export class Searcher {
+  readonly #transport: Transport;
+  readonly #checkpoint: Checkpoint;
+  readonly #query: Query;
+  readonly #matches: ReturnType<typeof matcherOf>;
+
+  constructor(transport: Transport, checkpoint: Checkpoint, query: Query) {
+    for (const count of [query.limit, query.sample]) {
+      if (count !== undefined && !(Number.isSafeInteger(count) && count > 0))
+        throw new CounterfoilError("usage", "a limit or a sample is a whole number, 1 or more");
+    }
+    this.#transport = transport;
+    this.#checkpoint = checkpoint;
+    this.#query = query;
+    this.#matches = matcherOf(query);
+  }
+
+  async *found(registry: Registry): AsyncGenerator<Found> {
+    const memo: Memo = [];
+    for await (const indexes of this.#selection()) {
+      for await (const { index, receipt, proof, logged_at: loggedAt, findings } of this.#items(indexes)) {
+        const admitted = within(`entry ${index}`, () => {
+          const entry = readEntry(toJson(receipt));
+          checkInclusion(leafHash(entry.leaf), index, proof, this.#checkpoint, memo);
+          // Genesis registers its own key.
+          return {
+            index,
+            entry,
+            signer: registry.authorize(checkSignature(entry, registry.keys), index || 1),
+          };
+        });
+        yield { ...provedReceipt(admitted), facets: this.#confirm(admitted), loggedAt, findings };
+      }
+    }
+  }
+
+  /** The text of one bundle, verified as it comes. Only indexes and the rules' state are held, never the receipts. */
+  async *evidence(trust: Trust): AsyncGenerator<BundlePiece> {
+    const subjects = [];
+    const support = { control: new Set<number>(), cited: new Set<number>() };
+    for await (const indexes of this.#selection()) {
+      for await (const { control, cited } of this.#byIndex(api.SupportReply, "v1/support", indexes)) {
+        for (const index of control) support.control.add(index);
+        for (const index of cited) support.cited.add(index);
+      }
+      for (const index of indexes) subjects.push(index);
+    }
+    if (subjects.length === 0) throw new CounterfoilError("not_found", "no entry matches");
+
+    const { note } = this.#checkpoint;
+    const plan = bundle.bundlePlan(subjects, support);
+    const reader = new BundleReader(bundle.bundleHeader(note), trust);
+    yield { text: bundle.bundleStart(note), of: plan.length };
+    let next = 0;
+    for await (const { index, receipt, proof } of this.#items(plan.map(({ index }) => index))) {
+      const { as } = present(plan[next++]);
+      const admitted = within(`entry ${index}`, () =>
+        reader.add(index, readEntry(toJson(receipt)), proof, as),
+      );
+      if (as === "receipt") this.#confirm(admitted);
+      const line = bundle.bundleLine({ index, as, proof, leaf: admitted.entry.leaf });
+      yield { text: bundle.SEPARATOR + line, as, of: plan.length };
+    }
+    yield { text: bundle.BUNDLE_END, of: plan.length };
+  }
+
+  #confirm({ index, entry, signer }: Admitted): Facets {
+    const facets = facetsOf({ hash: entry.hash, claims: entry.claims, signer });
+    if (this.#matches(facets)) return facets;
+    throw new CounterfoilError("bad_proof", `the ledger answered with entry ${index}, which does not match`);
+  }
+
+  async *#selection(): AsyncGenerator<number[]> {
+    const { sample, limit = Infinity, order } = this.#query;
+    if (sample === undefined) {
+      yield* this.#pages(limit);
+      return;
+    }
+    const drawn: number[] = [];
+    let seen = 0;
+    for await (const indexes of this.#pages(Infinity)) {
+      const random = randomBytes(indexes.length * 6);
+      for (const [i, index] of indexes.entries()) {
+        // Reservoir sampling, from 48 random bits.
+        const slot = seen++ < sample ? drawn.length : readUint64(random.subarray(i * 6, i * 6 + 6)) % seen;
+        if (slot < sample) drawn[slot] = index;
+      }
+    }
+    yield drawn.sort((a, b) => (order === "oldest" ? a - b : b - a)).slice(0, limit);
+  }
+
+  async *#pages(limit: number): AsyncGenerator<number[]> {
+    const { since, until, loggedSince, loggedUntil, order = "newest" } = this.#query;
+    const { size } = this.#checkpoint;
+    const params = new URLSearchParams([
+      ...termsIn(this.#query),
+      ["order", order],
+      ["tree_size", String(size)],
+    ]);
+    for (const [name, time] of Object.entries({
+      since,
+      until,
+      logged_since: loggedSince,
+      logged_until: loggedUntil,
+    }))
+      if (time !== undefined) params.set(name, formatTime(time));
+
+    let last = order === "newest" ? size : -1;
+    for (let wanted = limit; wanted > 0;) {
+      const asked = Math.min(wanted, api.MAX_MATCHES);
+      params.set("limit", String(asked));
+      const path = `v1/matches?${params.toString()}`;
+      const { indexes, next } = await this.#transport.json(api.MatchesReply, { path, asReader: true });
+      for (const index of indexes) {
+        if (indexes.length > asked || (order === "newest" ? index >= last : index <= last))
+          throw new CounterfoilError(
+            "bad_reply",
+            "the ledger's matches are too many, repeated or out of order",
+          );
+        last = index;
+      }
+      yield indexes;
+      if (next === null) return;
+      wanted -= indexes.length;
+      params.set("cursor", next);
+    }
+  }
+
+  async *#items(indexes: readonly number[]) {
+    let next = 0;
+    for await (const { items } of this.#byIndex(api.EntriesReply, "v1/entries", indexes)) {
+      for (const item of items) {
+        if (item.index !== indexes[next++])
+          throw new CounterfoilError(
+            "bad_reply",
+            "the ledger answered with other entries than were asked for",
+          );
+        yield item;
+      }
+    }
+    if (next < indexes.length)
+      throw new CounterfoilError("bad_reply", `the ledger left out entry ${indexes[next]}`);
+  }
+
+  /** The ledger works on the next request while this one's reply is checked. */
+  async *#byIndex<S extends v.GenericSchema>(schema: S, route: string, indexes: readonly number[]) {
+    let pending: Promise<v.InferOutput<S>> | undefined;
+    for (let at = 0; at < indexes.length; at += api.MAX_LISTED) {
+      const path = `${route}?index=${indexes.slice(at, at + api.MAX_LISTED).join()}&tree_size=${this.#checkpoint.size}`;
+      const earlier = pending;
+      pending = awaitedLater(this.#transport.json(schema, { path, asReader: true }));
+      if (earlier) yield await earlier;
+    }
+    if (pending) yield await pending;
+  }
+}

@@ -1,0 +1,182 @@
+import { readUint64 } from "../crypto/bytes.js";
+import { CounterfoilError, present } from "../errors.js";
+import { boundsTime, type Facets, FIELDS, type Filter, isInPeriod, termsIn } from "../rules/filter.js";
+import type { Reads, Write } from "../store/store.js";
+import { blockKey, postingsPrefix, TIME_SPANS, TIMES } from "./layout.js";
+
+// The log is indexed in blocks. The commit that completes a block writes its rows, once. Until then the block is in
+// memory, and opening a ledger indexes it again. So an index never differs from the entries, and what a query reads
+// does not depend on how entries were batched.
+
+export const BLOCK = 1024;
+
+class Block {
+  /** For each field and value, the offsets in this block of the entries that have it. */
+  readonly postings = new Map(FIELDS.map((field) => [field, new Map<string, number[]>()]));
+  /** Claimed times, with NaN for none. */
+  readonly times: number[] = [];
+
+  add(facets: Facets): void {
+    for (const [field, values] of this.postings) {
+      const value = facets[field];
+      if (value === undefined) continue;
+      const offsets = values.get(value);
+      if (offsets) offsets.push(this.times.length);
+      else values.set(value, [this.times.length]);
+    }
+    this.times.push(facets.time ?? NaN);
+  }
+
+  writes(number: number): Write[] {
+    const known = this.times.filter((time) => !Number.isNaN(time));
+    const writes = [
+      { key: blockKey(TIMES, number), value: encode(TIME, this.times) },
+      { key: blockKey(TIME_SPANS, number), value: encode(TIME, [Math.min(...known), Math.max(...known)]) },
+    ];
+    for (const [field, values] of this.postings) {
+      for (const [value, offsets] of values)
+        writes.push({ key: blockKey(postingsPrefix(field, value), number), value: encode(OFFSET, offsets) });
+    }
+    return writes;
+  }
+}
+
+/** The offsets that are still in the running, by block number. */
+type Candidates = Map<number, readonly number[]>;
+
+const EVERY_OFFSET = Array.from({ length: BLOCK }, (_, i) => i);
+
+export class SearchIndex {
+  /** By number: the unfinished block, and finished ones that the store does not have yet. */
+  readonly #held = new Map<number, Block>();
+
+  /** Entries come in order, from the start of a block. */
+  add(index: number, facets: Facets): void {
+    const number = Math.floor(index / BLOCK);
+    if (index % BLOCK === 0) this.#held.set(number, new Block());
+    present(this.#held.get(number)).add(facets);
+  }
+
+  unsaved(): Write[] {
+    return [...this.#held].flatMap(([number, block]) =>
+      block.times.length === BLOCK ? block.writes(number) : [],
+    );
+  }
+
+  /** The store now has all that `unsaved` gave. */
+  markSaved(): void {
+    for (const [number, { times }] of this.#held) if (times.length === BLOCK) this.#held.delete(number);
+  }
+
+  /** The matching entries from index `from` up to `to`, in order. It reads a few rows for each block between them. */
+  async find(store: Reads, filter: Filter, from: number, to: number): Promise<number[]> {
+    const [first, end] = [Math.floor(from / BLOCK), Math.ceil(to / BLOCK)];
+    // Before any wait, since a commit may move a block to the store meanwhile.
+    const held = [...this.#held].filter(([number]) => number >= first && number < end);
+    const inMemory = held.map(([number, block]) => [number, findInBlock(block, filter)] as const);
+    const stored = await findStored(store, filter, first, held[0]?.[0] ?? end);
+
+    const indexes = [];
+    for (const [number, offsets] of [...stored, ...inMemory]) {
+      for (const offset of offsets) {
+        const index = number * BLOCK + offset;
+        if (index >= from && index < to) indexes.push(index);
+      }
+    }
+    return indexes;
+  }
+}
+
+function findInBlock({ postings, times }: Block, filter: Filter): readonly number[] {
+  const lists = termsIn(filter).map(([field, value]) => postings.get(field)?.get(value) ?? []);
+  const offsets = lists.reduce(intersection, EVERY_OFFSET.slice(0, times.length));
+  return boundsTime(filter) ? inPeriod(offsets, times, filter) : offsets;
+}
+
+/** The first term, as a rule the rarest, is scanned for. Everything else is read only for the blocks that have it. */
+async function findStored(store: Reads, filter: Filter, first: number, end: number): Promise<Candidates> {
+  const candidates: Candidates = new Map();
+  if (first >= end) return candidates;
+  const [lead, ...others] = termsIn(filter).map(([field, value]) => postingsPrefix(field, value));
+  if (lead) {
+    const rows = await store.scan({
+      from: blockKey(lead, first),
+      to: blockKey(lead, end),
+      limit: end - first,
+    });
+    for (const [key, value] of rows) candidates.set(readUint64(key, lead.length), decode(OFFSET, value));
+  } else {
+    for (let number = first; number < end; number++) candidates.set(number, EVERY_OFFSET);
+  }
+
+  async function narrow(
+    prefix: Uint8Array,
+    keep: (offsets: readonly number[], row?: Uint8Array) => readonly number[],
+  ) {
+    if (candidates.size === 0) return;
+    const rows = await store.get([...candidates.keys()].map((number) => blockKey(prefix, number)));
+    for (const [i, [number, offsets]] of [...candidates].entries()) {
+      const kept = keep(offsets, rows[i]);
+      if (kept.length > 0) candidates.set(number, kept);
+      else candidates.delete(number);
+    }
+  }
+  if (boundsTime(filter)) {
+    await narrow(TIME_SPANS, (offsets, row) => {
+      const [earliest = NaN, latest = NaN] = decodeTimes(row);
+      return latest >= (filter.since ?? -Infinity) && earliest < (filter.until ?? Infinity) ? offsets : [];
+    });
+  }
+  for (const prefix of others)
+    await narrow(prefix, (offsets, row) => (row ? intersection(offsets, decode(OFFSET, row)) : []));
+  if (boundsTime(filter)) await narrow(TIMES, (offsets, row) => inPeriod(offsets, decodeTimes(row), filter));
+  return candidates;
+}
+
+/** Both are sorted. */
+function intersection(a: readonly number[], b: readonly number[]): number[] {
+  let at = 0;
+  return a.filter((offset) => {
+    while ((b[at] ?? Infinity) < offset) at++;
+    return b[at] === offset;
+  });
+}
+
+function inPeriod(offsets: readonly number[], times: readonly number[], filter: Filter): number[] {
+  return offsets.filter((offset) => isInPeriod(times[offset] ?? NaN, filter));
+}
+
+interface Column {
+  bytes: number;
+  get(view: DataView, at: number): number;
+  set(view: DataView, at: number, value: number): void;
+}
+
+const OFFSET: Column = {
+  bytes: 2,
+  get: (view, at) => view.getUint16(at),
+  set: (view, at, n) => view.setUint16(at, n),
+};
+const TIME: Column = {
+  bytes: 8,
+  get: (view, at) => view.getFloat64(at),
+  set: (view, at, n) => view.setFloat64(at, n),
+};
+
+function encode(column: Column, values: readonly number[]): Uint8Array {
+  const view = new DataView(new ArrayBuffer(values.length * column.bytes));
+  values.forEach((value, i) => column.set(view, i * column.bytes, value));
+  return new Uint8Array(view.buffer);
+}
+
+function decode(column: Column, row: Uint8Array): number[] {
+  const view = new DataView(row.buffer, row.byteOffset, row.length);
+  const values = [];
+  for (let at = 0; at + column.bytes <= row.length; at += column.bytes) values.push(column.get(view, at));
+  return values;
+}
+
+function decodeTimes(row: Uint8Array | undefined): number[] {
+  if (!row) throw new CounterfoilError("damaged", "a row of the time index is missing");
+  return decode(TIME, row);
+}

@@ -1,0 +1,69 @@
+import { APPROVAL } from "../receipt/claims.js";
+import { roleFor } from "./registry.js";
+import type { Ruled } from "./rulebook.js";
+
+// What entries are searched by. The ledger's indexes, the client's check of its answers and the audit share this.
+
+/** As a rule, the earlier a field stands here, the fewer entries share a value of it. */
+export const FIELDS = [
+  "approval",
+  "conversation",
+  "approver",
+  "agent",
+  "signer",
+  "tool",
+  "policy",
+  "decision",
+  "type",
+] as const;
+
+export type Field = (typeof FIELDS)[number];
+
+/** Signed fields only, and the name under which the key is registered. `time` is in Unix milliseconds. */
+export type Facets = Record<Field, string | undefined> & { time: number | undefined };
+
+/** An entry must have every value given, exactly. Claimed times run from `since` up to but not including `until`. */
+export interface Filter extends Partial<Record<Field, string | undefined>> {
+  since?: number | undefined;
+  until?: number | undefined;
+}
+
+export function facetsOf({ hash, claims, signer }: Omit<Ruled, "index">): Facets {
+  const { type, conversation, approver, tool, policy, decision, time } = claims;
+  return {
+    approval: type === APPROVAL ? hash : claims.approvalRef,
+    conversation,
+    approver,
+    agent: claims.agent ?? (roleFor(claims) === "gateway" ? signer.name : undefined),
+    signer: signer.name,
+    tool,
+    policy,
+    decision,
+    type,
+    time,
+  };
+}
+
+/** The fields that a filter names, with their values as facets spell them. */
+export function termsIn(filter: Filter): [Field, string][] {
+  return FIELDS.flatMap((field): [Field, string][] => {
+    const value = filter[field];
+    return value === undefined ? [] : [[field, field === "decision" ? value.toLowerCase() : value]];
+  });
+}
+
+export function boundsTime({ since, until }: Filter): boolean {
+  return since !== undefined || until !== undefined;
+}
+
+/** False for NaN, which stands for an entry with no time. */
+export function isInPeriod(time: number, { since = -Infinity, until = Infinity }: Filter): boolean {
+  return time >= since && time < until;
+}
+
+export function matcherOf(filter: Filter): (facets: Facets) => boolean {
+  const terms = termsIn(filter);
+  return (facets) =>
+    terms.every(([field, value]) => facets[field] === value) &&
+    (!boundsTime(filter) || isInPeriod(facets.time ?? NaN, filter));
+}
