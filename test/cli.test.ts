@@ -1,15 +1,14 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync } from "node:crypto";
 import { once } from "node:events";
-import { existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { FileVerifier } from "../src/audit/file.js";
 import { digest, signReceipt } from "../src/index.js";
 import { loadPublicKeys } from "../src/keyfile/keys.js";
 import { cliIn } from "./support/cli.js";
-import { startLedger } from "./support/ledger.js";
 import { at, call, chainOf, jsonLines, testKey } from "./support/receipts.js";
 import { has, parse, withLedger, workIn } from "./support/work.js";
 
