@@ -10,8 +10,10 @@ export interface Timing {
   latencies: number[];
 }
 
-export function request(path: string, body = ""): Buffer {
-  const headers = body && `content-type: application/json\r\ncontent-length: ${Buffer.byteLength(body)}\r\n`;
+export function request(path: string, body = "", token = ""): Buffer {
+  const headers =
+    (token && `authorization: Bearer ${token}\r\n`) +
+    (body && `content-type: application/json\r\ncontent-length: ${Buffer.byteLength(body)}\r\n`);
   return Buffer.from(`${body ? "POST" : "GET"} ${path} HTTP/1.1\r\nhost: localhost\r\n${headers}\r\n${body}`);
 }
 

@@ -1,15 +1,13 @@
 // Measures a real `counterfoil serve`, with default settings, over HTTP on loopback. docs/performance.md has the method.
 
-import { execFileSync, spawn } from "node:child_process";
+import { execFileSync } from "node:child_process";
 import { randomBytes, randomInt } from "node:crypto";
-import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus, tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
-import { LedgerClient, loadSigner } from "../src/index.js";
-import { pathsIn } from "../src/ledger/paths.js";
 import { drive, request, type Timing } from "./load.js";
+import { CLI, serve } from "./server.js";
 import { Gateways, verificationRate } from "./workload.js";
 
 const { values: options } = parseArgs({
@@ -20,22 +18,17 @@ const { values: options } = parseArgs({
   },
 });
 const RECEIPTS = Number(options.receipts);
-const CLI = join(import.meta.dirname, "../dist/cli/main.js");
 
 const scratch = mkdtempSync(join(tmpdir(), "counterfoil-bench-"));
 const dir = join(scratch, "ledger");
 const cli = (...args: string[]) => execFileSync(process.execPath, [CLI, ...args], { stdio: "ignore" });
 
 cli("init", "--dir", dir);
-const server = spawn(process.execPath, [CLI, "serve", "--dir", dir, "--port", "0", "--json"], {
-  stdio: ["ignore", "pipe", "inherit"],
-});
+const server = await serve(dir);
 try {
-  const [banner] = (await once(server.stdout, "data")) as [Buffer];
-  await run((JSON.parse(banner.toString()) as { url: string }).url);
+  await run();
 } finally {
-  server.kill();
-  await once(server, "exit");
+  await server.stop();
   rmSync(scratch, { recursive: true });
 }
 
@@ -51,22 +44,17 @@ interface Measure {
   timing: Timing;
 }
 
-async function run(url: string): Promise<void> {
-  const client = new LedgerClient({ url, trust: readFileSync(pathsIn(dir).trust, "utf8") });
+async function run(): Promise<void> {
+  const { url, client } = server;
   const gateways = new Gateways(64);
-  const admin = await loadSigner(pathsIn(dir).adminKey);
-  const keys = gateways.all.map(({ signer }) => Buffer.from(signer.publicKey).toString("base64url"));
-  for (const [i, { agent }] of gateways.all.entries()) {
-    const key = { public_key: keys[i] ?? "", algorithm: "Ed25519", role: "gateway", name: agent } as const;
-    await client.administer({ type: "ledger.key.v1", action: "add", ...key }, admin);
-  }
+  await server.register(gateways);
 
   async function post(
     count: number,
     perRequest: number,
     { connections, perSecond, extra, write }: Load,
   ): Promise<Measure> {
-    const receipts = await gateways.sign(count, extra, write);
+    const receipts = await gateways.sign(count, () => extra, write);
     const calls = [];
     for (let i = 0; i < count; i += perRequest) {
       const text = receipts.slice(i, i + perRequest).join();

@@ -3,7 +3,7 @@ import { createRequire } from "node:module";
 import { canonical, type Json } from "../src/receipt/json.js";
 import { ReceiptChain, type Signer, signerFromSeed, toolCall } from "../src/index.js";
 
-const TOOLS = ["lookup_flights", "hold_seat", "confirm_booking", "issue_refund"];
+export const TOOLS = ["lookup_flights", "hold_seat", "confirm_booking", "issue_refund"];
 
 /** Gateways that each keep one chain, and take turns. */
 export class Gateways {
@@ -20,7 +20,7 @@ export class Gateways {
   /** New receipts as JSON text, with any `extra` fields. */
   async sign(
     count: number,
-    extra: object = {},
+    extra: (call: number) => object | undefined = () => undefined,
     write: (receipt: Json) => string = canonical,
   ): Promise<string[]> {
     const receipts = [];
@@ -29,7 +29,7 @@ export class Gateways {
         const call = this.#calls++;
         const tool = TOOLS[call % TOOLS.length] ?? "";
         const fields = toolCall({ agent, tool, args: { call }, result: [call], policy: "travel-policy-v3" });
-        receipts.push(write(await chain.sign({ ...fields, ...extra })));
+        receipts.push(write(await chain.sign({ ...fields, ...extra(call) })));
       }
     }
     return receipts;

@@ -35,11 +35,14 @@ test("an approval of this very action passes once", async () => {
   const spent = new Set<string>();
   expect(digest(REFUND)).toBe("sha256:fba342ad8447b491a089d7a09d4ac58f1a835c504e58f8d832db04f65bb62a25");
   expect(check({ spent })).toEqual({ approvalHash: digest(approval), approver: "approver", agent: "agent" });
-  expect([...spent]).toEqual([digest(approval)]);
+  const renamed = resigned(approval, { key_id: "another spelling" });
+  expect(reasonFor({ spent, ...(await pair(renamed)) })).toMatch(/^approval_replayed/);
   expect(check({ use: undefined }).approver).toBe("approver");
   expect(check(by(await decide(approval, agent))).approver).toBe("approver");
 });
 
+const used = new Set<string>();
+check({ spent: used });
 const larger = { ...REFUND, params: { ...REFUND.params, amount_usd: 9900 } };
 const wire = { ...REFUND, action_type: "wire.send" };
 const stranger = { ...testKey("stranger"), name: "approver" };
@@ -55,10 +58,10 @@ const LESSON: [string, Partial<ApprovalCheck>, RegExp][] = [
     { action: wire, ...(await pair(approval, { action: wire })) },
     /^approval_mismatch the approval:.*action\.action_type/,
   ],
-  ["a replay", { spent: new Set([digest(approval)]) }, /^approval_replayed/],
+  ["a replay", { spent: used }, /^approval_replayed/],
   [
     "a forged approval",
-    await pair(resigned(await approve({}, stranger), { key_id: keyIdOf(approval) }) as JsonObject),
+    await pair(resigned(await approve({}, stranger), { key_id: keyIdOf(approval) })),
     /^bad_signature the approval:/,
   ],
   [
@@ -155,10 +158,9 @@ function reasonFor(changes: Partial<ApprovalCheck>): string {
 }
 
 test.each([...LESSON, ...GAPS])("refuses %s, and spends nothing", (_, changes, reason) => {
-  const spent = changes.spent ?? new Set<string>();
-  const before = spent.has(digest(changes.approval ?? approval));
-  expect(reasonFor({ ...changes, spent })).toMatch(reason);
-  expect(spent.has(digest(changes.approval ?? approval))).toBe(before);
+  const spent = new Set<string>();
+  expect(reasonFor({ spent, ...changes })).toMatch(reason);
+  expect(spent.size).toBe(0);
 });
 
 test("the lesson's 14 refusals have 14 reasons", () => {

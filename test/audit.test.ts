@@ -81,21 +81,44 @@ describe("a dishonest server", () => {
     expect(await audit()).toEqual({
       code: 1,
       verified: false,
+      checkpoints: [has("\n800\n")],
       error: { code, index, message: has(new RegExp(`^entr(y|ies) ${index}\\b`)) },
     });
   });
 
-  test.each<[string, JsonObject[], number]>([
-    ["rolls back", honest.slice(0, 700), 700],
-    ["reorders, at the same size", swapped, 300],
-    ["drops an entry, and grows", [...honest.toSpliced(790, 1), at(honest, 790), at(honest, 0)], 790],
-  ])("that %s is caught by a state, which keeps the true history", async (_, entries, index) => {
+  test.each<[string, JsonObject[], number, number]>([
+    ["rolls back", honest.slice(0, 700), 700, 0],
+    ["reorders, at the same size", swapped, 300, 1],
+    ["drops an entry, and grows", [...honest.toSpliced(790, 1), at(honest, 790), at(honest, 0)], 790, 1],
+  ])("that %s is caught by a state, which forgives no fork", async (_, entries, index, afterwards) => {
     const { audit, served } = await auditing(honestFiles);
     expect(await audit("--state s")).toMatchObject({ code: 0, tree_size: 800 });
     served.files = await filesOf(entries);
-    expect(await audit("--state s")).toMatchObject({ code: 1, error: { code: "inconsistent_log", index } });
+    const checkpoints = [honestFiles, served.files].map((files) => String(files.get("checkpoint")));
+    expect(await audit("--state s")).toMatchObject({
+      code: 1,
+      error: { code: "inconsistent_log", index },
+      checkpoints,
+    });
     served.files = honestFiles;
-    expect(await audit("--state s")).toMatchObject({ code: 0, new_from: 800 });
+    expect((await audit("--state s")).code).toBe(afterwards);
+  });
+
+  test("cannot take back a checkpoint by withholding its tiles", async () => {
+    const { audit, served } = await auditing(
+      new Map([...honestFiles].filter(([path]) => path === "checkpoint")),
+    );
+    expect((await audit("--state s")).code).toBe(2);
+    served.files = await filesOf(swapped);
+    expect(await audit("--state s")).toMatchObject({ code: 1, error: { code: "inconsistent_log" } });
+  });
+
+  test("cannot choose the verdict by its own words", async () => {
+    const { audit, served } = await auditing(new Map(honestFiles));
+    served.absent = { status: 403, body: '{"error":{"code":"bad_signature","message":"words"}}' };
+    expect(await audit()).toMatchObject({ code: 0, lag: [] });
+    served.files.delete("tile/0/001");
+    expect(await audit()).toMatchObject({ code: 2, error: { code: "bad_reply" } });
   });
 
   test("leaves nothing in a state that its checkpoint does not vouch for", async () => {
@@ -133,6 +156,18 @@ test("a folder of tiles needs no server, and a full tile stands in for a partial
     stdout: has("600 entries, no open findings"),
   });
   expect(readdirSync(temporary)).toEqual([]);
+});
+
+test("a period's list also names the entries that claim no time", async () => {
+  const times = ["2026-12-31T10:00:00Z", "2026-12-31T10:00:00", "2027-01-01T00:00:00Z"];
+  const receipts = await Promise.all(
+    times.map((timestamp) => signReceipt(call("gateway", { timestamp }), gateway)),
+  );
+  const { audit } = await auditing(await filesOf([...control, ...receipts]));
+  expect(await audit("--tool refund --until 2026-12-31")).toMatchObject({
+    matches: [{ index: 4 }],
+    undated: [{ index: 5 }],
+  });
 });
 
 describe("--state", () => {
@@ -278,7 +313,6 @@ describe("the auditor's own files", () => {
     }
     expect(await compare(jsonLines(chain.slice(0, 3)))).toMatchObject({
       code: 0,
-      receipts_in_log: 3,
       missing_from_log: [],
       missing_from_files: [],
     });

@@ -75,7 +75,7 @@ describe("chains", () => {
     const first = await start();
     const [a, b] = (await chainOf(gateway, 2)) as [JsonObject, JsonObject];
     const waiting = [await after(a, 1, other), b, await after(a, 9)];
-    expect(await first.send(...waiting)).toEqual(["chain_gap", "chain_gap", "chain_gap"]);
+    expect(await first.send(...waiting)).toEqual(["chain_gap", "chain_gap", "chain_gap chain_fork"]);
     await first.stop();
 
     const { client } = await startLedger({ dir: first.dir });
@@ -142,6 +142,8 @@ describe("approvals", () => {
       [{}, { action: larger, action_digest: digest(REFUND) }, "approval_mismatch"],
       [{ action: larger, action_digest: digest(REFUND) }, {}, "approval_mismatch"],
       [{ agent_id: "other" }, { agent_id: undefined }, "approval_mismatch"],
+      [{}, { action: undefined, action_digest: undefined }, "approval_mismatch"],
+      [{ action: undefined, action_digest: undefined }, {}, "approval_mismatch"],
       [{}, { policy_id: "refunds-v4" }, "approval_mismatch"],
       [{ origin: "another.example/log" }, {}, "approval_mismatch"],
       [{}, { executed_at: "2026-07-08T12:15:00-03:00" }, "approval_expired"],
@@ -238,6 +240,14 @@ describe("approvals", () => {
       stderr: has("line 3: [approval_replayed] line 2"),
     });
     expect(await verify(...uses, approval)).toMatchObject({ code: 1, stderr: has("[approval_replayed]") });
+    const uncovered = await act(approval, gateway, { parent_approval_ref: "none" });
+    expect(await verify(uncovered)).toMatchObject({ code: 1, stderr: has("[approval_missing]") });
+    await send(uncovered);
+    await cli("prove 8 --out one.json");
+    expect(await cli("verify one.json --dir ledger")).toMatchObject({
+      code: 3,
+      stdout: has("[approval_missing]"),
+    });
     const own = await approve({}, gateway);
     expect(await verify(own, await act(own, gateway))).toMatchObject({
       code: 1,

@@ -297,6 +297,7 @@ describe("the command line", () => {
     expect(await found("--since 2018-11-04 --until 2018-11-04")).toEqual([1, 2]);
     expect(await found("--since 2018-11-04 --until 2018-11-04 --tz America/Sao_Paulo")).toEqual([2, 3]);
     expect(await found("--since 2018-11-04T08:29:59+05:30 --until 2018-11-04T00:00:00-03:00")).toEqual([1]);
+    expect(await found("--since 2018-11-05 --until 9999-12-31")).toEqual([3, 4]);
     for (const words of [
       "--since 04/11/2018",
       "--since 2018-02-30",

@@ -1,7 +1,7 @@
 import { CounterfoilError, type Failure, quote, within } from "../errors.js";
 import { ACTION, APPROVAL, DECISION } from "../receipt/claims.js";
 import { type Entry, readEntry } from "../receipt/entry.js";
-import { canonical, digest, isObject, type Json, toJson } from "../receipt/json.js";
+import { canonical, digestOf, hashOf, isObject, type Json, toJson } from "../receipt/json.js";
 import { parseTime } from "../receipt/time.js";
 import { expiryOf, mismatchOf } from "../rules/approval.js";
 import { checkPinned, type Keys, pin } from "./receipts.js";
@@ -19,7 +19,7 @@ export interface ApprovalCheck {
   policyVersion: string;
   /** RFC 3339, or a Date. The default is the present. */
   now?: string | Date;
-  /** The hashes of the approvals that were used. A check that passes adds its own, so keep this durably. */
+  /** A mark for each approval that was used. A check that passes adds its own, so keep this durably. */
   spent: Pick<Set<string>, "has" | "add">;
 }
 
@@ -41,7 +41,7 @@ export function verifyApproval(check: ApprovalCheck): VerifiedApproval {
 
   const approval = within("the approval", () => readAs([APPROVAL], check.approval));
   const { approver = "", terms = {}, time: approvedAt } = approval.claims;
-  const { publicKey } = within("the approval", () => checkPinned(approval, pin(approvers)));
+  const { publicKey } = within("the approval", () => checkPinned(approval, approvers));
   if (!approvers.some((key) => key.publicKey === publicKey && key.name === approver))
     throw new CounterfoilError("wrong_approver", `the approval's key is not that of ${quote(approver)}`);
   const use = check.use && within("the agent's receipt", () => openUse(check.use, approvers));
@@ -62,10 +62,11 @@ export function verifyApproval(check: ApprovalCheck): VerifiedApproval {
   }
   refuse(expiryOf({ ...terms, time: approvedAt }, now));
   if (use) refuse(expiryOf({ ...terms, time: approvedAt }, use.claims.time));
-  if (spent.has(approval.hash))
-    throw new CounterfoilError("approval_replayed", "the approval was already used");
+  // Not its receipt hash: under a key pinned without an id, anyone can change "key_id" and so make another.
+  const mark = digestOf([publicKey, hashOf(approval.signed)]);
+  if (spent.has(mark)) throw new CounterfoilError("approval_replayed", "the approval was already used");
 
-  spent.add(approval.hash);
+  spent.add(mark);
   return { approvalHash: approval.hash, approver, agent: use?.claims.agent };
 }
 
@@ -94,7 +95,7 @@ function checkAction({ receipt, claims }: Entry, action: Json): void {
   const path = claims.type === DECISION ? undefined : firstDifference(receipt.action, action, "action");
   if (path !== undefined)
     throw new CounterfoilError("approval_mismatch", `it is for another action: ${quote(path)} differs`);
-  if (receipt.action_digest !== digest(action))
+  if (receipt.action_digest !== digestOf(action))
     throw new CounterfoilError("approval_mismatch", 'its "action_digest" is not the digest of this action');
 }
 

@@ -10,7 +10,7 @@ import { shaped } from "../receipt/shape.js";
 import { Splitter } from "../receipt/split.js";
 import type { Grant } from "../rules/keys.js";
 import { checkSignature, Registry } from "../rules/registry.js";
-import { type Finding, findingsOf, Rulebook, type Ruling } from "../rules/rulebook.js";
+import { type Finding, Rulebook, type Ruling } from "../rules/rulebook.js";
 import { BUNDLE_VERSION, Header, isBundleHeader, Member, type Reason, REASONS } from "./bundle-format.js";
 import type { VerifiedReceipt } from "./receipts.js";
 
@@ -136,11 +136,15 @@ export class BundleReader {
 
   finish(): BundleVerdict {
     if (!this.#hasReceipt) throw new CounterfoilError("malformed", "the bundle holds no receipt");
-    const all = [...this.#rulings.values()].flatMap(findingsOf);
-    const count = (code: string) => all.filter((finding) => finding.code === code).length;
+    const all = [...this.#rulings.values()].flatMap(({ index, findings }) =>
+      findings.map((fault) => ({ index, ...fault })),
+    );
+    const count = (code: string) => all.filter((fault) => fault.canClose && fault.code === code).length;
     return {
       checkpoint: this.#checkpoint,
-      findings: all.filter(({ code }) => code !== "chain_gap" && code !== "approval_missing"),
+      findings: all
+        .filter(({ canClose }) => !canClose)
+        .map(({ index, code, message }) => ({ index, code, message })),
       outside: { predecessors: count("chain_gap"), approvals: count("approval_missing") },
     };
   }

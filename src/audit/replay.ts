@@ -16,8 +16,8 @@ export interface Replay {
   source: LogSource;
   /** From a checkpoint that the caller has verified. */
   head: TreeHead;
-  /** What an earlier replay saw, which this tree must extend. */
-  earlier?: Earlier | undefined;
+  /** What earlier replays saw. */
+  earlier: Earlier;
   /** As it stands after the entries that were replayed before. */
   registry: Registry;
   /** `check`, on any threads. */
@@ -25,8 +25,9 @@ export interface Replay {
 }
 
 export interface Earlier {
-  head: TreeHead;
-  /** How many of its entries were replayed. */
+  /** Trees that the log signed, all of which this one must extend. */
+  heads: readonly TreeHead[];
+  /** How many entries were replayed. */
   replayed: number;
   /** The leaf hashes of a level-0 tile, as they were then. They only serve to say where two histories part. */
   leafHashes(tile: number): Uint8Array | undefined;
@@ -47,7 +48,8 @@ export async function* replay(options: Replay): AsyncGenerator<{ entries: Replay
   if (head.size === 0) throw new LogFault("malformed", "the log has no genesis", 0);
   const tree = await ServedTree.open(source, head);
   // Once the hashes have failed nothing more is yielded, but reading goes on, to find the very entry if it can.
-  let doubt = earlier && (await checkExtends(tree, head, earlier));
+  let doubt: LogFault | undefined;
+  for (const older of earlier.heads) doubt ??= await checkExtends(tree, older, earlier);
 
   async function load(from: number, to: number) {
     const [path, leaves, times] = await Promise.all([
@@ -59,7 +61,7 @@ export async function* replay(options: Replay): AsyncGenerator<{ entries: Replay
   }
   const ahead: ReturnType<typeof load>[] = [];
   try {
-    for (let next = earlier?.replayed ?? 0; ;) {
+    for (let next = earlier.replayed; ;) {
       while (ahead.length < BUNDLES_AHEAD && next < head.size) {
         const from = next;
         next = Math.min((tileAbove(from, 0) + 1) * TILE_WIDTH, head.size);
@@ -121,13 +123,12 @@ function inadmissible(index: number, { code, message }: Failure): LogFault {
 /** Throws unless the tree extends the earlier one. If its tiles are at fault, that cannot be told, and it returns why. */
 async function checkExtends(
   tree: ServedTree,
-  head: TreeHead,
+  { size, root }: TreeHead,
   earlier: Earlier,
 ): Promise<LogFault | undefined> {
-  const { size, root } = earlier.head;
-  if (head.size < size) {
-    const message = `the log was rolled back: it signed a tree of ${size} entries before, and now one of ${head.size}`;
-    throw new LogFault("inconsistent_log", message, head.size, size);
+  if (tree.size < size) {
+    const message = `the log was rolled back: it signed a tree of ${size} entries before, and now one of ${tree.size}`;
+    throw new LogFault("inconsistent_log", message, tree.size, size);
   }
   const { tiles, fault } = await tree.path(size);
   if (fault || equalBytes(rootAt(size, tiles), root)) return fault;
@@ -139,5 +140,5 @@ async function checkExtends(
     const at = before.findIndex((byte, i) => byte !== now[i]);
     if (at >= 0) throw new LogFault("inconsistent_log", fork, first + Math.floor(at / HASH_BYTES));
   }
-  throw new LogFault("inconsistent_log", fork, earlier.replayed, size);
+  throw new LogFault("inconsistent_log", fork, earlier.replayed < size ? earlier.replayed : 0, size);
 }

@@ -1,6 +1,5 @@
 import { base64 } from "../crypto/bytes.js";
 import { CounterfoilError, type Failure, present } from "../errors.js";
-import { APPROVAL } from "../receipt/claims.js";
 import type { Entry } from "../receipt/entry.js";
 import { linkOf } from "../receipt/formats/acta.js";
 import { digest, type JsonObject } from "../receipt/json.js";
@@ -57,8 +56,10 @@ export class ReceiptSequence {
 
     const role = roleFor(claims);
     if ((this.#roles.get(publicKey) ?? role) !== role) {
-      const message = `one key cannot have two roles, yet this one signs both ${claims.type === APPROVAL ? "receipts and approvals" : "this and another role's entries"}`;
-      throw new CounterfoilError("wrong_role", message);
+      throw new CounterfoilError(
+        "wrong_role",
+        `a key has one role, yet this one signs as ${this.#roles.get(publicKey)} and as ${role}`,
+      );
     }
     this.#roles.set(publicKey, role);
     if (link?.fault) throw new CounterfoilError(link.fault.code, link.fault.message);
@@ -80,11 +81,10 @@ export class ReceiptSequence {
     const rulings = this.#rulebook.judge({ ...entry, index: own, signer: { name: "", publicKey } });
     return rulings.flatMap(({ index, topic, findings }): Failure[] => {
       const { file, opensFile } = present(this.#places[index]);
-      if (topic === "approval") {
-        if (findings[0]?.code === "approval_missing") return (this.#uncovered.add(index), []);
-        this.#uncovered.delete(index);
-      }
-      if (index === own) return findings.filter(({ code }) => code !== "chain_gap" || !opensFile);
+      if (topic === "approval" && findings[0]?.canClose) this.#uncovered.add(index);
+      else if (topic === "approval") this.#uncovered.delete(index);
+      if (index === own)
+        return findings.filter(({ canClose }) => !canClose || (topic === "chain" && !opensFile));
       // Any other receipt with a gap was reported when it came.
       if (topic === "chain" && !opensFile) return [];
       if (topic === "chain" && file === place.file) {

@@ -8,11 +8,11 @@ import {
 } from "../checkpoint/checkpoint.js";
 import { parseNote } from "../checkpoint/note.js";
 import type { Trust } from "../checkpoint/trust.js";
-import { base64, textOf } from "../crypto/bytes.js";
+import { base64, equalBytes, textOf } from "../crypto/bytes.js";
 import { CounterfoilError, present, within } from "../errors.js";
 import { tileAbove } from "../merkle/tile.js";
 import { CheckPool, slicesOf } from "../pool/pool.js";
-import { type Facets, facetsOf, type Filter, matcherOf } from "../rules/filter.js";
+import { boundsTime, type Facets, facetsOf, type Filter, isInPeriod, matcherOf } from "../rules/filter.js";
 import { Registry, type SignedEntry } from "../rules/registry.js";
 import { type Fact, known, Rulebook } from "../rules/rulebook.js";
 import type { Scratch, Table } from "../store/scratch.js";
@@ -25,8 +25,11 @@ const FLUSH_EVERY = 4096;
 
 /** It is written with each batch of state, so an audit that is cut off goes on where its state ends. */
 interface Progress {
-  /** The newest checkpoint that was shown to extend all before it. */
-  note: string;
+  /**
+   * The checkpoints that the next must extend: the last that was audited to its end, and any seen since.
+   * So a log cannot take one back by withholding its tiles, and once it has forked no later tree passes.
+   */
+  notes: string[];
   replayed: number;
   /** Where the next report's list starts, and the filter that it is a list for. */
   listedFrom: number;
@@ -48,12 +51,15 @@ export class Auditor {
   readonly facts: Table<Fact>;
   readonly control: Table<SignedEntry & { index: number }>;
   readonly matches: Table<Listed>;
+  /** Entries that claim no time, and so may belong among the matches of a period. */
+  readonly undated: Table<Listed>;
   readonly findings: Findings;
   readonly chains: Chains;
   readonly tallies: Tallies;
   readonly #options: AuditOptions;
   readonly #progress: Table<Progress>;
   readonly #leafHashes: Table<string>;
+  readonly #hasTerms: (facets: Facets) => boolean;
   #session: { registry: Registry; pool: CheckPool } | undefined;
 
   constructor(options: AuditOptions) {
@@ -61,10 +67,12 @@ export class Auditor {
     this.facts = scratch.table("fact");
     this.control = scratch.table("control");
     this.matches = scratch.table("match");
+    this.undated = scratch.table("undated");
     this.findings = new Findings(scratch);
     this.chains = new Chains(scratch);
     this.tallies = new Tallies(scratch, this.facts);
     this.#options = options;
+    this.#hasTerms = matcherOf({ ...options.filter, since: undefined, until: undefined });
     this.#progress = scratch.table("progress");
     this.#leafHashes = scratch.table("tile");
   }
@@ -79,50 +87,50 @@ export class Auditor {
     return this.#progress.get("")?.listedFrom ?? 0;
   }
 
+  /** After a fault, these are the evidence: the log signed them all. */
+  get checkpoints(): string[] {
+    return this.#progress.get("")?.notes ?? [];
+  }
+
   /** Audits all that is new, up to the source's checkpoint. After an error of kind "false", only close it. */
   async catchUp(onProgress: (done: number, total: number) => void): Promise<Checkpoint> {
     const { source, scratch, filter } = this.#options;
     const head = await this.#readCheckpoint();
-    const saved = this.#progress.get("");
-    const earlier = saved && {
-      head: parseCheckpointText(parseNote(saved.note).text),
-      replayed: saved.replayed,
+    const progress = this.#progress.get("") ?? { notes: [], replayed: 0, listedFrom: 0, filter: "" };
+    const start = progress.replayed;
+    const heads = progress.notes.map((note) => parseCheckpointText(parseNote(note).text));
+    const earlier = {
+      heads,
+      replayed: start,
       leafHashes: (tile: number) => base64.decode(this.#leafHashes.get(tile) ?? ""),
     };
-    if (earlier && earlier.head.origin !== head.origin)
-      throw new CounterfoilError(
-        "usage",
-        `this state is of the log ${earlier.head.origin}, not of ${head.origin}`,
-      );
+    const { origin = head.origin } = heads[0] ?? {};
+    if (origin !== head.origin)
+      throw new CounterfoilError("usage", `this state is of the log ${origin}, not of ${head.origin}`);
 
-    const start = saved?.replayed ?? 0;
-    const progress = {
-      listedFrom: 0,
-      ...saved,
-      note: head.note,
-      replayed: start,
-      filter: JSON.stringify(filter ?? null),
-    };
-    if (progress.filter !== saved?.filter) {
-      await this.matches.clear();
-      progress.listedFrom = start;
+    if (progress.filter !== JSON.stringify(filter ?? null)) {
+      await this.#clearLists();
+      Object.assign(progress, { listedFrom: start, filter: JSON.stringify(filter ?? null) });
     }
+    if (!heads.some(({ size, root }) => size === head.size && equalBytes(root, head.root)))
+      progress.notes.push(head.note);
+    this.#progress.set("", progress);
+    await scratch.flush({ sync: true });
 
     const { registry, pool } = (this.#session ??= await this.#startSession(head.origin));
     const rulebook = new Rulebook(this.facts, registry);
-    const isMatch = matcherOf(filter ?? {});
     const check = async (leaves: Uint8Array[]) =>
       (await Promise.all(slicesOf(leaves).map((slice) => pool.check(slice)))).flat();
 
     for await (const { entries, tile } of replay({ source, head, earlier, registry, check })) {
-      for (const entry of entries) this.#take(entry, rulebook, isMatch);
+      for (const entry of entries) this.#take(entry, rulebook);
       this.#leafHashes.set(tileAbove(progress.replayed, 0), base64.encode(tile.hashes()));
       progress.replayed += entries.length;
       this.#progress.set("", progress);
       if (progress.replayed % FLUSH_EVERY === 0) await scratch.flush();
       onProgress(progress.replayed - start, head.size - start);
     }
-    this.#progress.set("", progress);
+    this.#progress.set("", { ...progress, notes: [head.note] });
     await scratch.flush({ sync: true });
     return head;
   }
@@ -132,14 +140,14 @@ export class Auditor {
     const progress = present(this.#progress.get(""));
     this.#progress.set("", { ...progress, listedFrom: progress.replayed });
     await this.#options.scratch.flush();
-    await Promise.all([this.findings.markReported(), this.matches.clear()]);
+    await Promise.all([this.findings.markReported(), this.#clearLists()]);
   }
 
   async close(): Promise<void> {
     await this.#session?.pool.close();
   }
 
-  #take(entry: Replayed, rulebook: Rulebook, isMatch: (facets: Facets) => boolean): void {
+  #take(entry: Replayed, rulebook: Rulebook): void {
     const { index, hash, claims, signer } = entry;
     const first = known(this.facts.get(hash));
     if (first)
@@ -150,9 +158,18 @@ export class Auditor {
     const facets = facetsOf(entry);
     this.chains.add(entry);
     this.tallies.add(entry, facets);
-    if (!isMatch(facets)) return;
-    if (this.#options.filter) this.matches.set(index, { index, hash, ...facets });
-    this.#options.observe?.(entry, facets);
+    const { filter, observe } = this.#options;
+    if (!this.#hasTerms(facets)) return;
+    if (filter && boundsTime(filter) && !isInPeriod(claims.time ?? NaN, filter)) {
+      if (claims.time === undefined) this.undated.set(index, { index, hash, ...facets });
+      return;
+    }
+    if (filter) this.matches.set(index, { index, hash, ...facets });
+    observe?.(entry, facets);
+  }
+
+  async #clearLists(): Promise<void> {
+    await Promise.all([this.matches.clear(), this.undated.clear()]);
   }
 
   async #readCheckpoint(): Promise<Checkpoint> {

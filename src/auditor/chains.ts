@@ -22,7 +22,7 @@ export interface Chain {
 export class Chains {
   /** By the index of its first receipt. */
   readonly all: Table<Chain>;
-  /** By a signer's receipt hash: the chain that ends with it, and the one that goes on from it. */
+  /** By a receipt hash and a signer: the chain that ends with it, and the one that goes on from it. */
   readonly #ending: Table<number>;
   readonly #following: Table<number>;
 
@@ -35,33 +35,33 @@ export class Chains {
   add({ index, hash, claims: { link, time }, signer: { name: signer } }: Ruled): void {
     if (!link) return;
     const end = { index, hash, time };
-    const { previous } = link;
-    let chain = previous === undefined ? undefined : this.#take(this.#ending, previous, signer);
+    const keyOf = (receiptHash: string) => `${receiptHash} ${signer}`;
+    const previous = link.previous && keyOf(link.previous);
+    let chain = previous ? this.#take(this.#ending, previous) : undefined;
     if (chain) {
       chain.length++;
       chain.last = end;
     } else {
-      chain = { signer, length: 1, first: end, last: end, after: previous };
+      chain = { signer, length: 1, first: end, last: end, after: link.previous };
       if (previous !== undefined && this.#following.get(previous) === undefined)
         this.#following.set(previous, index);
     }
 
-    const later = this.#take(this.#following, hash, signer);
+    const later = this.#take(this.#following, keyOf(hash));
     if (later) {
       chain.length += later.length;
       chain.last = later.last;
       this.all.delete(later.first.index);
     }
     this.all.set(chain.first.index, chain);
-    this.#ending.set(chain.last.hash, chain.first.index);
+    this.#ending.set(keyOf(chain.last.hash), chain.first.index);
   }
 
-  /** The signer's chain that `pointers` has under a hash, which then no longer leads to it. */
-  #take(pointers: Table<number>, hash: string, signer: string): Chain | undefined {
-    const first = pointers.get(hash);
-    const chain = first === undefined ? undefined : present(this.all.get(first));
-    if (chain?.signer !== signer) return undefined;
-    pointers.delete(hash);
-    return chain;
+  /** The chain that `pointers` has under a key, which then no longer leads to it. */
+  #take(pointers: Table<number>, key: string): Chain | undefined {
+    const first = pointers.get(key);
+    if (first === undefined) return undefined;
+    pointers.delete(key);
+    return present(this.all.get(first));
   }
 }

@@ -18,8 +18,6 @@ export interface Unlogged extends Origin {
 /** Compares gateways' own files of receipts with the log. A chain cannot show that its end was cut off; this can. */
 export class GatewayFileCheck {
   readonly notInLog: Table<Unlogged>;
-  /** How many of the files' receipts the log has. */
-  logged = 0;
   /** Every entry that no file has been seen to hold. */
   readonly #unclaimed: Table<Listed>;
   readonly #signers = new Set<string>();
@@ -45,7 +43,6 @@ export class GatewayFileCheck {
       const inLog = known(facts.get(entry.hash));
       let signer = inLog?.signer;
       if (inLog) {
-        this.logged++;
         this.#unclaimed.delete(inLog.index);
       } else {
         let refusal;

@@ -1,8 +1,7 @@
 import type { Replayed } from "../audit/replay.js";
-import { utf8 } from "../crypto/bytes.js";
 import { CounterfoilError, present } from "../errors.js";
 import { DECISION } from "../receipt/claims.js";
-import { canonical, hashOf, isObject, type Json, MAX_DEPTH, parseJson } from "../receipt/json.js";
+import { digestOf, isObject, type Json, MAX_DEPTH, parseJson } from "../receipt/json.js";
 import type { Facets } from "../rules/filter.js";
 import type { Scratch, Table } from "../store/scratch.js";
 import type { Origin, OwnFile, OwnFiles } from "./own-files.js";
@@ -42,10 +41,9 @@ export class RecordCheck {
     });
   }
 
-  observe(
-    { index, hash, claims: { type, tool, args, result, decision = "allow" } }: Replayed,
-    facets: Facets,
-  ): void {
+  observe({ index, hash, claims, signer }: Replayed, facets: Facets): void {
+    const { type, tool, args, result, decision = "allow" } = claims;
+    if (signer.role !== "gateway") return;
     // Only a call that ran leaves a row.
     if (tool === undefined || args === undefined || type === DECISION || decision !== "allow") return;
     const number = this.#take(callKey(tool, args, result)) ?? this.#take(callKey(tool, args, undefined));
@@ -75,10 +73,6 @@ function readRow(row: Json): { tool: string; args: Json; result: Json | undefine
     "malformed",
     'a row is a JSON object with "tool", "arguments" and, if known, "result"',
   );
-}
-
-function digestOf(value: Json): string {
-  return hashOf(utf8(canonical(value)));
 }
 
 function callKey(tool: string, args: string, result: string | undefined): string {

@@ -1,5 +1,5 @@
-import { existsSync } from "node:fs";
-import { mkdir, mkdtemp, readdir, rm } from "node:fs/promises";
+import { existsSync, rmSync } from "node:fs";
+import { mkdir, mkdtemp, readdir } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { CounterfoilError } from "../errors.js";
@@ -9,14 +9,11 @@ import { Scratch } from "../store/scratch.js";
 const VERSION = 1;
 const MARK = "counterfoil audit state, format ";
 
-export interface State {
-  scratch: Scratch;
-  close(): Promise<void>;
-}
-
-/** An audit's memory: in `dir` if it is to be kept, and otherwise in a temporary folder. */
-export async function openState(dir: string | undefined): Promise<State> {
+/** An audit's memory: in `dir` if it is to be kept, and otherwise in a temporary folder that ends with the process. */
+export async function openState(dir: string | undefined): Promise<Scratch> {
   const folder = dir ?? (await mkdtemp(join(tmpdir(), "counterfoil-audit-")));
+  if (dir === undefined)
+    process.once("exit", () => rmSync(folder, { recursive: true, force: true, maxRetries: 3 }));
   const [mark, data] = [join(folder, "format"), join(folder, "data")];
   // It holds what entries say, which is for readers only.
   await mkdir(folder, { recursive: true, mode: 0o700 });
@@ -26,13 +23,7 @@ export async function openState(dir: string | undefined): Promise<State> {
 
   const scratch = await Scratch.open(data, { create });
   if (create) await createFile(mark, `${MARK}${VERSION}\n`);
-  return {
-    scratch,
-    async close() {
-      await scratch.close();
-      if (dir === undefined) await rm(folder, { recursive: true });
-    },
-  };
+  return scratch;
 }
 
 async function checkFormat(folder: string, mark: string): Promise<void> {

@@ -8,8 +8,17 @@ const ROWS_ON_TERMINAL = 20;
 /** A browser cannot lay out many more. */
 const ROWS_ON_PAGE = 10_000;
 
-export async function* asText({ headline, sections, statements }: Report): AsyncGenerator<string> {
+export async function* asText({
+  exitCode,
+  headline,
+  checkpoints,
+  sections,
+  statements,
+}: Report): AsyncGenerator<string> {
   yield linesOf([headline]);
+  if (exitCode === EXIT.false)
+    for (const note of checkpoints)
+      yield linesOf(["", "The log signed this; keep it as evidence:", ...note.trimEnd().split("\n")]);
   for (const section of sections) {
     const { title, columns, isWhole } = section;
     yield* listing(section, isWhole ? Infinity : ROWS_ON_TERMINAL, {
@@ -41,7 +50,7 @@ export async function* asJson({ data, sections }: Report): AsyncGenerator<string
 export async function* asHtml({
   exitCode,
   headline,
-  data,
+  checkpoints,
   sections,
   statements,
 }: Report): AsyncGenerator<string> {
@@ -65,8 +74,8 @@ export async function* asHtml({
       },
     });
   }
-  if ("checkpoint" in data)
-    yield `<h2>The checkpoint</h2>\n<pre>${String(data.checkpoint).split("\n").map(escape).join("\n")}</pre>\n`;
+  yield "<h2>What the log signed</h2>\n";
+  for (const note of checkpoints) yield `<pre>${note.split("\n").map(escape).join("\n")}</pre>\n`;
   yield "</html>\n";
 }
 

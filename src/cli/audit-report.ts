@@ -9,7 +9,7 @@ import { formatTime } from "../receipt/time.js";
 import type { Filter } from "../rules/filter.js";
 import {
   findingSections,
-  matchSection,
+  matchSections,
   ownFileSections,
   type Section,
   wholeLogSections,
@@ -33,6 +33,8 @@ export interface Report {
   data: object;
   sections: Section[];
   statements: { title: string; items: string[] }[];
+  /** The signed notes that it rests on. */
+  checkpoints: string[];
 }
 
 export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, checks: Checks): Promise<Report> {
@@ -58,6 +60,7 @@ export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, check
       : ["that gateways logged all that they signed: --receipts compares their own files"]),
     ...(checks.records ? [] : ["that every action has a receipt: --records compares your own rows"]),
     ...(witnesses.length === 0 ? ["that others were shown the same log: no witness cosigned it"] : []),
+    "that this is the log's newest tree",
     "when entries were logged: those times are the operator's word",
   ];
   const report = await reportOf(auditor, checkpoint, checks, [
@@ -66,7 +69,7 @@ export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, check
   ]);
   return {
     ...report,
-    data: { ...report.data, receipts_in_log: checks.receipts?.logged, established, not_established: open },
+    data: { ...report.data, established, not_established: open },
     statements: [
       { title: "This establishes that", items: established },
       { title: "It does not establish", items: open },
@@ -79,14 +82,15 @@ export function updateReport(auditor: Auditor, checkpoint: Checkpoint, checks: C
   return reportOf(auditor, checkpoint, checks, []);
 }
 
-export function failedReport(failure: Failure, index: number | undefined): Report {
-  const data = { verified: false, error: { ...failure, index } };
+export function failedReport(failure: Failure, index: number | undefined, checkpoints: string[]): Report {
+  const data = { verified: false, error: { ...failure, index }, checkpoints };
   return {
     exitCode: EXIT.false,
     headline: `FAILED: ${describeFailure(failure)}`,
     data,
     sections: [],
     statements: [],
+    checkpoints,
   };
 }
 
@@ -98,7 +102,7 @@ async function reportOf(
 ): Promise<Report> {
   const { origin, size, root, time, witnesses, note } = checkpoint;
   const { listedFrom: from, findings } = auditor;
-  const sections = [...findingSections(auditor), ...(filter ? [matchSection(auditor, filter)] : []), ...more];
+  const sections = [...findingSections(auditor), ...(filter ? matchSections(auditor, filter) : []), ...more];
 
   const alarms = [];
   for (const { alarm, rows } of sections) if (alarm && (await hasAny(rows()))) alarms.push(alarm);
@@ -125,6 +129,7 @@ async function reportOf(
     },
     sections,
     statements: [],
+    checkpoints: [note],
   };
 }
 

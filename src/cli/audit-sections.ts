@@ -64,13 +64,16 @@ export function findingSections({ findings, listedFrom }: Auditor): Section[] {
   ];
 }
 
-export function matchSection({ matches }: Auditor, filter: Filter): Section {
+export function matchSections({ matches, undated, listedFrom }: Auditor, filter: Filter): Section[] {
   const terms = Object.entries(describeFilter(filter)).map(([name, value]) => `${name} ${value}`);
-  return {
-    ...entries("matches", `Entries with ${terms.join(", ")}`, () => matches.values()),
-    isWhole: true,
-    saysNone: true,
-  };
+  const title = `${listedFrom > 0 ? `New entries, from ${listedFrom} on,` : "Entries"} with ${terms.join(", ")}`;
+  return [
+    { ...entries("matches", title, () => matches.values()), isWhole: true, saysNone: true },
+    {
+      ...entries("undated", "Entries that may match too, but claim no RFC 3339 time", () => undated.values()),
+      isWhole: true,
+    },
+  ];
 }
 
 export function ownFileSections(checks: {

@@ -1,3 +1,5 @@
+import { access, constants } from "node:fs/promises";
+import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { LogFault, type LogSource } from "../audit/served-tree.js";
 import { Auditor } from "../auditor/auditor.js";
@@ -8,7 +10,7 @@ import { RecordCheck } from "../auditor/records.js";
 import { openState } from "../auditor/state.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { httpSource } from "../client/log-source.js";
-import { CounterfoilError, failureOf } from "../errors.js";
+import { CounterfoilError, failureOf, messageOf } from "../errors.js";
 import { replaceFile } from "../keyfile/files.js";
 import { splitStream } from "../receipt/split.js";
 import { receiptItems } from "../receipt/stream.js";
@@ -32,10 +34,11 @@ interface AuditOptions extends ConnectOptions, FilterOptions {
 
 export async function audit(options: AuditOptions): Promise<void> {
   const filter = await readFilter(options);
+  // Now, and not after an hour's work.
+  if (options.html !== undefined) await access(dirname(options.html), constants.W_OK);
   const { url, trust, token } = await locate(options, { asReader: options.tiles === undefined });
   const source = options.tiles === undefined ? await reach({ url, token }) : folderSource(options.tiles);
-  const state = await openState(options.state);
-  const { scratch } = state;
+  const scratch = await openState(options.state);
   const checks: Checks = {
     filter,
     files: new OwnFiles(scratch),
@@ -53,18 +56,15 @@ export async function audit(options: AuditOptions): Promise<void> {
     },
   });
 
-  // A signal ends the wait at once, so that a temporary state is removed. Each write of state is whole.
-  const stop = new AbortController();
-  const stopped = new Promise<void>((resolve) => stop.signal.addEventListener("abort", () => resolve()));
-  for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => stop.abort());
+  // Exiting removes a temporary state. A kept one is never left half written.
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, () => process.exit());
   process.exitCode = EXIT.unchecked;
   try {
-    await Promise.race([run(auditor, checks, options), stopped]);
+    await run(auditor, checks, options);
   } finally {
     await auditor.close();
-    await state.close();
+    await scratch.close();
   }
-  if (stop.signal.aborted) process.exit();
 }
 
 async function run(auditor: Auditor, checks: Checks, options: AuditOptions): Promise<void> {
@@ -76,9 +76,14 @@ async function run(auditor: Auditor, checks: Checks, options: AuditOptions): Pro
 
   async function publish(report: Report): Promise<void> {
     for await (const text of (options.json ? asJson : asText)(report)) await write(process.stdout, text);
-    if (options.html !== undefined) await replaceFile(options.html, asHtml(report));
     if (process.exitCode !== EXIT.findings || report.exitCode !== EXIT.done)
       process.exitCode = report.exitCode;
+    if (options.html === undefined) return;
+    await replaceFile(options.html, asHtml(report)).catch((error: unknown) => {
+      // Nothing outranks a verdict of false.
+      if (report.exitCode !== EXIT.false) throw error;
+      warn(`cannot write ${options.html}: ${messageOf(error)}`);
+    });
   }
 
   try {
@@ -100,7 +105,13 @@ async function run(auditor: Auditor, checks: Checks, options: AuditOptions): Pro
     }
   } catch (error) {
     if (!(error instanceof CounterfoilError && error.kind === "false")) throw error;
-    await publish(failedReport(failureOf(error), error instanceof LogFault ? error.index : undefined));
+    await publish(
+      failedReport(
+        failureOf(error),
+        error instanceof LogFault ? error.index : undefined,
+        auditor.checkpoints,
+      ),
+    );
   }
 }
 
@@ -118,7 +129,8 @@ async function nextCheckpoint(
       isDown = false;
     } catch (error) {
       const failure = failureOf(error);
-      if (!["unreachable", "overloaded", "quorum_not_met"].includes(failure.code)) throw error;
+      if (!["unreachable", "overloaded", "halted", "internal", "quorum_not_met"].includes(failure.code))
+        throw error;
       if (!isDown) warn(`still watching: ${describeFailure(failure)}`);
       isDown = true;
     }

@@ -32,11 +32,10 @@ export async function readQuery(options: QueryOptions): Promise<Query | undefine
     ...(await readFilter(options)),
     loggedSince: logged.since,
     loggedUntil: logged.until,
-    order,
     limit,
     sample,
   };
-  return isEmpty(query) ? undefined : query;
+  return isEmpty(query) ? undefined : { ...query, order };
 }
 
 async function readPeriod(options: ZoneOption, prefix: string, from?: string, to?: string) {

@@ -16,7 +16,9 @@ export async function search(options: ConnectOptions & QueryOptions & { csv?: bo
   const format = options.json ? jsonLines : options.csv ? csv : table;
 
   let total = 0;
-  for await (const page of inPages(client.search({ ...query, limit: cap ? cap + 1 : query?.limit }))) {
+  for await (const page of inPages(
+    client.search({ ...query, order: options.order, limit: cap ? cap + 1 : query?.limit }),
+  )) {
     await write(process.stdout, format(page.slice(0, cap), total === 0));
     total += page.length;
   }

@@ -13,6 +13,8 @@ import { startProgress } from "./progress.js";
 const CHUNKS_AHEAD = 32;
 /** On a terminal, more would scroll the refusals away. */
 const LISTED_ON_TERMINAL = 20;
+/** A file that is out of order has a gap on most lines, which later ones close. */
+const LISTED_FINDINGS = 20;
 
 type Outcome = { file: string; line?: number } & (
   { index: number; receipt_hash: string; duplicate: boolean; findings: Finding[] } | { error: Failure }
@@ -24,7 +26,7 @@ export async function submit(files: string[], options: ConnectOptions): Promise<
   const sizes = await Promise.all(files.map(async (file) => (await stat(file).catch(() => undefined))?.size));
   // A pipe has no size.
   const size = sizes.every(Boolean) ? sizes.reduce((sum = 0, each = 0) => sum + each) : undefined;
-  let bytesDone = 0;
+  let [bytesDone, findings] = [0, 0];
   const totals = { logged: 0, duplicate: 0, refused: 0, unread: 0 };
 
   async function say(stream: NodeJS.WriteStream, lines: string[]): Promise<void> {
@@ -45,8 +47,10 @@ export async function submit(files: string[], options: ConnectOptions): Promise<
       } else {
         if (!process.stdout.isTTY || totals.logged + totals.duplicate <= LISTED_ON_TERMINAL)
           out.push(`${fate} ${outcome.index} ${outcome.receipt_hash}`);
-        for (const { code, message } of outcome.findings)
-          err.push(`${nameOf(outcome.file, outcome.line)}: logged with a finding: [${code}] ${message}`);
+        for (const { code, message } of outcome.findings) {
+          if (++findings <= LISTED_FINDINGS)
+            err.push(`${nameOf(outcome.file, outcome.line)}: logged with a finding: [${code}] ${message}`);
+        }
       }
     }
     await say(process.stdout, out);
@@ -67,6 +71,10 @@ export async function submit(files: string[], options: ConnectOptions): Promise<
   } finally {
     progress.clear();
     const { logged, duplicate, refused } = totals;
+    if (findings > LISTED_FINDINGS)
+      warn(
+        `and ${findings - LISTED_FINDINGS} more findings; "counterfoil audit" lists those that are still open`,
+      );
     if (!options.json)
       warn(`${count(logged, "receipt")} logged, ${duplicate} already in the log, ${refused} refused.`);
   }

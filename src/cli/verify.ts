@@ -32,19 +32,23 @@ export async function verify(files: string[], options: VerifyOptions): Promise<v
     result: await digestOf("--result", options.result),
   };
 
-  const results = [];
-  const codes = new Set<Failure["code"]>();
-  let hasFindings = false;
+  const read = [];
   for (const file of files) {
-    const contents = new Contents(options);
-    const disclosed = new DisclosedValues(digests);
-    let verdict = await verifier.verify(nameOf(file), chunksOf(file), (seen) => {
+    const [contents, disclosed] = [new Contents(options), new DisclosedValues(digests)];
+    const verdict = await verifier.verify(nameOf(file), chunksOf(file), (seen) => {
       contents.add(seen);
       disclosed.see(seen);
     });
-    const failure = "problems" in verdict ? undefined : disclosed.failure();
-    if (failure) verdict = { problems: [failure] };
+    read.push({ file, contents, disclosed, verdict });
+  }
 
+  const isDisclosed = read.some(({ disclosed }) => !disclosed.failure());
+  const results = [];
+  const codes = new Set<Failure["code"]>();
+  let hasFindings = false;
+  for (const { file, contents, disclosed, verdict: own } of read) {
+    const failure = isDisclosed || "problems" in own ? undefined : disclosed.failure();
+    const verdict = failure ? { problems: [failure] } : own;
     const verified = !("problems" in verdict);
     if ("problems" in verdict) for (const { code } of verdict.problems) codes.add(code);
     if ("bundle" in verdict) hasFindings ||= verdict.bundle.findings.length > 0;

@@ -63,7 +63,7 @@ export const MatchesReply = v.object({ indexes: v.array(Count), next: Next });
 export const EntriesReply = v.object({ items: v.array(v.object({ ...EntryReply.entries, proof: Proof })) });
 export const SupportReply = v.object({ control: v.array(Count), cited: v.array(Count) });
 export const LoggedTimesReply = v.object({
-  times: described(v.array(v.number()), "Unix milliseconds. The operator's claim."),
+  times: described(v.array(Count), "Unix milliseconds. The operator's claim."),
 });
 
 export type Finding = v.InferOutput<typeof Findings>[number];

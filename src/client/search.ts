@@ -16,6 +16,9 @@ import { checkSignature, type Registry } from "../rules/registry.js";
 import * as api from "./api.js";
 import type { Transport } from "./transport.js";
 
+/** RFC 3339 has no later one. */
+const LAST_INSTANT = Date.UTC(9999, 11, 31, 23, 59, 59, 999);
+
 /** Times are Unix milliseconds. */
 export interface Query extends Filter {
   loggedSince?: number | undefined;
@@ -149,7 +152,7 @@ export class Searcher {
       logged_since: loggedSince,
       logged_until: loggedUntil,
     }))
-      if (time !== undefined) params.set(name, formatTime(time));
+      if (time !== undefined) params.set(name, formatTime(Math.min(time, LAST_INSTANT)));
 
     let last = order === "newest" ? size : -1;
     for (let wanted = limit; wanted > 0;) {
@@ -167,6 +170,8 @@ export class Searcher {
       }
       yield indexes;
       if (next === null) return;
+      if (next === params.get("cursor"))
+        throw new CounterfoilError("bad_reply", "the ledger's cursor does not move");
       wanted -= indexes.length;
       params.set("cursor", next);
     }

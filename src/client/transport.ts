@@ -52,11 +52,8 @@ export class Transport {
   }
 
   async json<S extends v.GenericSchema>(schema: S, call: Call): Promise<v.InferOutput<S>> {
-    return this.parse(schema, await this.bytes(call));
-  }
-
-  parse<S extends v.GenericSchema>(schema: S, body: Uint8Array): v.InferOutput<S> {
-    return shaped(schema, parseLeniently(body), `the reply from ${this.#base.href}`, "bad_reply");
+    const body = parseLeniently(await this.bytes(call));
+    return shaped(schema, body, `the reply from ${this.#base.href}`, "bad_reply");
   }
 
   async bytes(call: Call): Promise<Uint8Array> {

@@ -1,7 +1,6 @@
-import { utf8 } from "../crypto/bytes.js";
 import { CounterfoilError, type Failure } from "../errors.js";
 import type { Control } from "./control.js";
-import { canonical, hashOf, isObject, type Json, type JsonObject } from "./json.js";
+import { canonical, digestOf, isObject, type Json, type JsonObject } from "./json.js";
 import { parseTime } from "./time.js";
 
 // What an entry says, in the same words whatever its format. All of it comes from signed fields, and all of it is
@@ -64,7 +63,7 @@ export interface Terms {
 export function termsOf(fields: JsonObject): Terms {
   const action = isObject(fields.action) ? fields.action : {};
   const stated = spelled(fields.action_digest);
-  const actual = fields.action === undefined ? undefined : hashOf(utf8(canonical(fields.action)));
+  const actual = fields.action === undefined ? undefined : digestOf(fields.action);
   return {
     digest: stated ?? actual,
     hasFalseDigest: stated !== undefined && actual !== undefined && stated !== actual,

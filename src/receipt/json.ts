@@ -40,7 +40,12 @@ export function hashOf(bytes: Uint8Array): string {
 
 /** `sha256:` and the hex SHA-256 of a value's RFC 8785 form. Of a whole receipt, this is its `receipt_hash`. */
 export function digest(value: unknown): string {
-  return hashOf(utf8(canonical(toJson(value))));
+  return digestOf(toJson(value));
+}
+
+/** The same, for a value that came from `parseJson` or `toJson`. */
+export function digestOf(value: Json): string {
+  return hashOf(utf8(canonical(value)));
 }
 
 /** Reads JSON that every other parser reads the same way, and refuses the rest by name. */

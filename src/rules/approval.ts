@@ -18,6 +18,9 @@ export function mismatchOf(approval: Terms, use: Terms, logOrigin?: string): Fai
   if (approval.hasFalseDigest)
     return mismatch('the approval\'s "action_digest" is not the digest of its "action"');
   if (use.hasFalseDigest) return mismatch('its "action_digest" is not the digest of its "action"');
+  if (approval.digest === undefined) return mismatch("the approval names no action");
+  if (use.digest === undefined)
+    return mismatch('it has no "action_digest" to show that it is the approved action');
 
   const compared = [
     ["action", approval.digest, use.digest],

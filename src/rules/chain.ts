@@ -3,6 +3,11 @@ import type { Link } from "../receipt/claims.js";
 
 // Chains have no id, and one signer may keep many. They are followed by hash link.
 
+export interface Fault extends Failure {
+  /** It says only that an entry has not been seen. Where not every entry is at hand, that is no fault. */
+  canClose?: true;
+}
+
 /** A receipt that others may link to. */
 export interface Predecessor {
   index: number;
@@ -27,17 +32,18 @@ export function linkFaults(link: Link, signer: string, previous: Predecessor, na
     return [{ code: "chain_foreign", message }];
   }
   const expected = typeof previous.sequence === "number" ? previous.sequence + 1 : undefined;
-  const faults =
-    link.sequence === expected
-      ? []
-      : sequenceFaults(link.sequence, expected, `the receipt after ${nameOf(previous.index)}`);
+  const faults = sequenceFaults(link.sequence, expected, `the receipt after ${nameOf(previous.index)}`);
   return previous.successor === undefined
     ? faults
     : [fork(nameOf(previous.successor), nameOf(previous.index)), ...faults];
 }
 
-export function gap(previous: string): Failure {
-  return { code: "chain_gap", message: `broken chain: it links to ${previous}, which is missing` };
+export function gap(previous: string): Fault {
+  return {
+    code: "chain_gap",
+    message: `broken chain: it links to ${previous}, which is missing`,
+    canClose: true,
+  };
 }
 
 export function fork(successor: string, previous: string): Failure {

@@ -2,7 +2,7 @@ import { type Failure, present, quote } from "../errors.js";
 import { APPROVAL, type Claims, type Link } from "../receipt/claims.js";
 import { HASH_PATTERN } from "../receipt/shape.js";
 import { type Dated, expiryOf, mismatchOf } from "./approval.js";
-import { fork, gap, linkFaults, type NameOf, type Predecessor, startFaults } from "./chain.js";
+import { type Fault, fork, gap, linkFaults, type NameOf, type Predecessor, startFaults } from "./chain.js";
 import type { Registry } from "./registry.js";
 
 // Whether authentic entries are in order. The ledger, the audit and the offline verifier all run this one rulebook,
@@ -24,8 +24,8 @@ export interface Known extends Predecessor {
 /** Under a hash that entries have cited, until an entry has it. */
 interface Awaited {
   waiters: number;
-  /** The first that links to it, so that a fork shows even across a gap. */
-  first?: { index: number; signer: string };
+  /** Each signer's first entry that links to it, so that a fork shows even across a gap. */
+  firsts: { index: number; signer: string }[];
 }
 
 /** One citation of an awaited hash. Each has a key of its own, so that a long queue is never rewritten. */
@@ -47,7 +47,7 @@ export const TOPICS = ["chain", "approval"] as const;
 export interface Ruling {
   index: number;
   topic: (typeof TOPICS)[number];
-  findings: Failure[];
+  findings: Fault[];
 }
 
 export interface Finding extends Failure {
@@ -126,14 +126,16 @@ export class Rulebook {
     return rulings;
   }
 
-  #follow(index: number, signer: string, link: Link): Failure[] {
+  #follow(index: number, signer: string, link: Link): Fault[] {
     const { previous: hash } = link;
     if (hash === undefined) return startFaults(link);
     const previous = known(this.#state.get(hash));
     if (!previous) {
-      const { first } = this.#wait(hash, { waiting: index, signer, link });
-      const isFork = first?.signer === signer && first.index !== index;
-      return isFork ? [gap(hash), fork(this.#nameOf(first.index), hash)] : [gap(hash)];
+      const awaited = this.#awaited(hash);
+      const first = awaited.firsts.find((each) => each.signer === signer);
+      if (!first) awaited.firsts.push({ index, signer });
+      this.#wait(hash, awaited, { waiting: index, signer, link });
+      return first ? [gap(hash), fork(this.#nameOf(first.index), hash)] : [gap(hash)];
     }
     const faults = linkFaults(link, signer, previous, this.#nameOf);
     if (previous.signer === signer && previous.successor === undefined) {
@@ -143,13 +145,15 @@ export class Rulebook {
     return faults;
   }
 
-  #use(index: number, hash: string, use: Dated): Failure[] {
-    const missing = (why: string): Failure[] => [{ code: "approval_missing", message: `it cites ${why}` }];
+  #use(index: number, hash: string, use: Dated): Fault[] {
+    const missing = (what: string, canClose?: true): Fault[] => [
+      { code: "approval_missing", message: `it cites ${what}`, canClose },
+    ];
     if (!HASH_PATTERN.test(hash)) return missing(`the approval ${quote(hash)}, which is not a receipt hash`);
     const cited = known(this.#state.get(hash));
     if (!cited) {
-      this.#wait(hash, { waiting: index, use });
-      return missing(`the approval ${hash}, which is missing`);
+      this.#wait(hash, this.#awaited(hash), { waiting: index, use });
+      return missing(`the approval ${hash}, which is missing`, true);
     }
     const { approval } = cited;
     const name = this.#nameOf(cited.index);
@@ -173,11 +177,12 @@ export class Rulebook {
     return faults;
   }
 
-  #wait(hash: string, waiter: Waiter): Awaited {
-    const awaited = (this.#state.get(hash) as Awaited | undefined) ?? { waiters: 0 };
-    if ("link" in waiter) awaited.first ??= { index: waiter.waiting, signer: waiter.signer };
+  #awaited(hash: string): Awaited {
+    return (this.#state.get(hash) as Awaited | undefined) ?? { waiters: 0, firsts: [] };
+  }
+
+  #wait(hash: string, awaited: Awaited, waiter: Waiter): void {
     this.#state.set(`${hash}/${awaited.waiters++}`, waiter);
     this.#state.set(hash, awaited);
-    return awaited;
   }
 }

@@ -53,14 +53,14 @@ export async function filesOf(entries: readonly (JsonObject | string)[]): Promis
 
 /** A plain file server. `files` may be replaced while it runs. */
 export async function serveFiles(files: Files) {
-  const served = { files, asked: [] as string[], url: "" };
+  const served = { files, asked: [] as string[], url: "", absent: { status: 404, body: "" } };
   const server = createServer(({ url = "" }, response) => {
     served.asked.push(url.slice(1));
     const file = served.files.get(url.slice(1));
-    response.writeHead(file ? 200 : 404).end(file);
+    response.writeHead(file ? 200 : served.absent.status).end(file ?? served.absent.body);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  onTestFinished(() => void server.close().closeAllConnections());
+  onTestFinished(() => server.close().closeAllConnections());
   served.url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
   return served;
 }

@@ -1,0 +1,124 @@
+// Measures searching, proving and auditing a large log. docs/performance.md has the method.
+
+import { execFileSync, spawn } from "node:child_process";
+import { randomInt } from "node:crypto";
+import { once } from "node:events";
+import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { parseArgs } from "node:util";
+import { pathsIn } from "../src/ledger/paths.js";
+import { drive, request } from "./load.js";
+import { CLI, serve } from "./server.js";
+import { Gateways, TOOLS } from "./workload.js";
+
+const { values: options } = parseArgs({
+  options: { receipts: { type: "string", default: "1000000" }, keep: { type: "string" } },
+});
+const RECEIPTS = Number(options.receipts);
+const START = Date.parse("2026-01-01T00:00:00Z");
+const timeOf = (call: number) => new Date(START + call * 10_000).toISOString();
+
+const scratch = options.keep ?? mkdtempSync(join(tmpdir(), "counterfoil-bench-"));
+const dir = join(scratch, "ledger");
+if (!existsSync(dir)) await fill();
+
+const opening = performance.now();
+const server = await serve(dir);
+try {
+  const { data } = pathsIn(dir);
+  const bytes = readdirSync(data).reduce((sum, file) => sum + statSync(join(data, file)).size, 0);
+  console.log(
+    `Start-up: ${Math.round(performance.now() - opening)} ms. On disk: ${Math.round(bytes / RECEIPTS)} bytes a receipt.`,
+  );
+  await queries();
+  await commands();
+  console.log(`The server's peak memory: ${peakMegabytes(server.pid)} MB`);
+} finally {
+  await server.stop();
+  if (options.keep === undefined) rmSync(scratch, { recursive: true });
+}
+
+/** One call every ten seconds. Eight conversations of 20 calls are open at a time, and one clock in 5,000 is years off. */
+async function fill(): Promise<void> {
+  execFileSync(process.execPath, [CLI, "init", "--dir", dir], { stdio: "ignore" });
+  const filling = await serve(dir);
+  const gateways = new Gateways(64);
+  await filling.register(gateways);
+  const extra = (call: number) => ({
+    conversation_id: `conversation-${Math.floor(call / 160) * 8 + (call % 8)}`,
+    timestamp: timeOf(call % 5000 === 0 ? -1e7 : call),
+    // Two common values that never meet: every other call has this policy, and only the others refund.
+    policy_id: call % 2 === 0 ? "even" : "odd",
+  });
+  for (let done = 0; done < RECEIPTS; done += 50_000) {
+    const receipts = await gateways.sign(Math.min(50_000, RECEIPTS - done), extra);
+    const batches = Array.from({ length: receipts.length / 100 }, (_, i) =>
+      receipts.slice(i * 100, i * 100 + 100),
+    );
+    await drive(
+      filling.url,
+      batches.map((batch) => request("/v1/receipts", `[${batch.join()}]`)),
+      16,
+    );
+  }
+  await filling.stop();
+}
+
+/** Each is asked 200 times with other values, one at a time, of a server that has just started. */
+async function queries(): Promise<void> {
+  const token = readFileSync(pathsIn(dir).readerToken, "utf8").trim();
+  const agent = () => `agent=travel-agent-${randomInt(64)}`;
+  const period = (calls: number, from = randomInt(RECEIPTS)) =>
+    `since=${timeOf(from)}&until=${timeOf(from + calls)}`;
+  const kinds: Record<string, () => string> = {
+    "a conversation (20 entries)": () => `conversation=conversation-${randomInt(RECEIPTS / 20)}`,
+    "an agent, in a week (first 50)": () => `${agent()}&${period(60_480)}`,
+    "five minutes of claimed time": () => period(30),
+    "a value that no entry has": () => `tool=none-${randomInt(1e6)}`,
+    "two common values that never meet": () => `policy=even&tool=${TOOLS[3]}`,
+  };
+  const rows: Record<string, object> = {};
+  for (const [name, query] of Object.entries(kinds)) {
+    const requests = Array.from({ length: 200 }, () => request(`/v1/receipts?${query()}`, "", token));
+    const sorted = (await drive(server.url, requests, 1)).latencies.sort((a, b) => a - b);
+    rows[name] = { "p50 ms": Number(sorted[100]?.toFixed(1)), "p99 ms": Number(sorted[197]?.toFixed(1)) };
+  }
+  console.table(rows);
+}
+
+async function commands(): Promise<void> {
+  const [bundle, records] = [join(scratch, "bundle.json"), join(scratch, "records.jsonl")];
+  const row = (call: number) => JSON.stringify({ tool: TOOLS[3], arguments: { call }, result: [call] });
+  writeFileSync(records, Array.from({ length: RECEIPTS / 20 }, (_, i) => row(i * 4 + 3)).join("\n"));
+  const twentieth = ["--tool", TOOLS[3] ?? "", "--until", timeOf(RECEIPTS / 5)];
+  const rows: Record<string, object> = {};
+  for (const [name, args] of Object.entries({
+    "search, a conversation": ["search", "--conversation", "conversation-77"],
+    "search --sample 25 of all": ["search", "--sample", "25"],
+    "search --csv, a twentieth": ["search", "--csv", ...twentieth],
+    "prove, the same": ["prove", "--out", bundle, ...twentieth],
+    "verify of that bundle": ["verify", bundle],
+    audit: ["audit"],
+    "audit --records, a twentieth": ["audit", "--json", "--records", records, ...twentieth],
+  })) {
+    const start = performance.now();
+    const child = spawn(process.execPath, [CLI, ...args, "--dir", dir], { stdio: "ignore" });
+    let megabytes = 0;
+    const watch = setInterval(() => (megabytes = peakMegabytes(child.pid) || megabytes), 50);
+    await once(child, "exit");
+    clearInterval(watch);
+    rows[name] = {
+      seconds: Number(((performance.now() - start) / 1000).toFixed(2)),
+      "peak MB": megabytes,
+      exit: child.exitCode,
+    };
+  }
+  console.table(rows);
+}
+
+/** Linux only; 0 elsewhere. */
+function peakMegabytes(pid: number | undefined): number {
+  const status = existsSync(`/proc/${pid}/status`) ? readFileSync(`/proc/${pid}/status`, "utf8") : "";
+  return Math.round(Number(/VmHWM:\s*(\d+)/.exec(status)?.[1] ?? 0) / 1024);
+}
