@@ -5,7 +5,7 @@ import { readEntry } from "../src/receipt/entry.js";
 import { type Fact, needs, Rulebook, waiterKeys } from "../src/rules/rulebook.js";
 import { act, approve, approver, decide, REFUND } from "./support/approvals.js";
 import { ORIGIN, startLedger } from "./support/ledger.js";
-import { addKey, at, call, chainOf, range, revokeKey, testKey } from "./support/receipts.js";
+import { addKey, at, bytesOf, call, chainOf, range, revokeKey, testKey } from "./support/receipts.js";
 import { has, parse, withLedger } from "./support/work.js";
 
 const [gateway, other] = [testKey("gateway"), testKey("other")];
@@ -94,6 +94,17 @@ describe("chains", () => {
       (await chainOf(gateway, 700)).reverse().map((each) => client.append(each)),
     );
     expect([logged.flatMap(({ findings }) => findings), await open()]).toEqual([[], []]);
+  });
+
+  test("a chain sent in order over many requests at once is logged in order, with no passing gap", async () => {
+    const { ledger } = await start();
+    const chain = (await chainOf(gateway, 1000)).map(bytesOf);
+    const replies = await Promise.all(
+      range(10).map((i) => ledger.append(chain.slice(i * 100, i * 100 + 100))),
+    );
+    expect(replies.flatMap(({ results }) => results)).toMatchObject(
+      range(1000, 5).map((index) => ({ index, findings: [] })),
+    );
   });
 
   test("a chain goes on under a rotated key", async () => {

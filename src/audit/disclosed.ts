@@ -1,5 +1,5 @@
 import type { Failure } from "../errors.js";
-import type { Claims } from "../receipt/claims.js";
+import type { Digests } from "../receipt/formats/format.js";
 import type { Seen } from "./file.js";
 
 const NOUNS = { args: "arguments", result: "result" } as const;
@@ -7,23 +7,23 @@ type Part = keyof typeof NOUNS;
 
 /** Looks among a file's receipts for one that has the digests of the values that someone disclosed. */
 export class DisclosedValues {
-  readonly #digests: Pick<Claims, Part>;
+  readonly #digests: Digests;
   readonly #parts: Part[];
   #isComparable = false;
   /** The parts that some receipt has, though perhaps not all in one. */
   readonly #found = new Set<Part>();
   #match: string | undefined;
 
-  constructor(digests: Pick<Claims, Part>) {
+  constructor(digests: Digests) {
     this.#digests = digests;
     this.#parts = (["args", "result"] as const).filter((part) => digests[part] !== undefined);
   }
 
   see(seen: Seen): void {
-    const { claims } = seen.entry;
-    if (this.#parts.length === 0 || this.#parts.some((part) => claims[part] === undefined)) return;
+    const { digests: stated = {} } = seen.entry;
+    if (this.#parts.length === 0 || this.#parts.some((part) => stated[part] === undefined)) return;
     this.#isComparable = true;
-    const equal = this.#parts.filter((part) => claims[part] === this.#digests[part]);
+    const equal = this.#parts.filter((part) => stated[part] === this.#digests[part]);
     for (const part of equal) this.#found.add(part);
     if (equal.length === this.#parts.length)
       this.#match ??= "index" in seen ? `entry ${seen.index}` : `the receipt at line ${seen.line}`;

@@ -35,6 +35,7 @@ export interface Earlier {
 
 export interface Replayed extends Ruled {
   signer: Grant;
+  leaf: Uint8Array;
   /** The operator's claim. */
   loggedAt: number | undefined;
 }
@@ -79,7 +80,7 @@ export async function* replay(options: Replay): AsyncGenerator<{ entries: Replay
         const { hash, claims } = entry;
         try {
           const signer = registry.admit({ hash, claims, signedBy: signerOf(entry, registry.keys) }, index);
-          return { index, hash, claims, signer, loggedAt: times?.[i] };
+          return { index, hash, claims, signer, leaf: entry.leaf, loggedAt: times?.[i] };
         } catch (error) {
           throw inadmissible(index, failureOf(error));
         }

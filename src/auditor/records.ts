@@ -1,6 +1,7 @@
 import type { Replayed } from "../audit/replay.js";
 import { CounterfoilError, present } from "../errors.js";
 import { DECISION } from "../receipt/claims.js";
+import { readEntry } from "../receipt/entry.js";
 import { digestOf, isObject, type Json, MAX_DEPTH, parseJson } from "../receipt/json.js";
 import type { Facets } from "../rules/filter.js";
 import type { Scratch, Table } from "../store/scratch.js";
@@ -41,11 +42,12 @@ export class RecordCheck {
     });
   }
 
-  observe({ index, hash, claims, signer }: Replayed, facets: Facets): void {
-    const { type, tool, args, result, decision = "allow" } = claims;
-    if (signer.role !== "gateway") return;
+  observe({ index, hash, claims, signer, leaf }: Replayed, facets: Facets): void {
+    const { type, tool, decision = "allow" } = claims;
     // Only a call that ran leaves a row.
-    if (tool === undefined || args === undefined || type === DECISION || decision !== "allow") return;
+    if (signer.role !== "gateway" || tool === undefined || type === DECISION || decision !== "allow") return;
+    const { args, result } = readEntry(parseJson(leaf)).digests ?? {};
+    if (args === undefined) return;
     const number = this.#take(callKey(tool, args, result)) ?? this.#take(callKey(tool, args, undefined));
     if (number === undefined) {
       this.receiptsWithoutRow.set(index, { index, hash, ...facets });

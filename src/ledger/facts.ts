@@ -1,4 +1,12 @@
-import { type Fact, known, needs, type Ruled, type RuleState, waiterKeys } from "../rules/rulebook.js";
+import {
+  type Fact,
+  type Known,
+  known,
+  needs,
+  type Ruled,
+  type RuleState,
+  waiterKeys,
+} from "../rules/rulebook.js";
 import type { Reads, Write } from "../store/store.js";
 import { decodeJson, encodeJson, factKey } from "./layout.js";
 
@@ -14,10 +22,10 @@ export class Facts implements RuleState {
 
   static async neededBy(store: Reads, entries: readonly Pick<Ruled, "hash" | "claims">[]): Promise<Facts> {
     const facts = new Facts();
-    await facts.#load(store, entries.flatMap(needs));
+    await facts.#load(store, entries.map(needs));
     await facts.#load(
       store,
-      [...new Set(entries.map(({ hash }) => hash))].flatMap((hash) => waiterKeys(hash, facts)),
+      Array.from(new Set(entries.map(({ hash }) => hash)), (hash) => waiterKeys(hash, facts)),
     );
     return facts;
   }
@@ -39,14 +47,14 @@ export class Facts implements RuleState {
   writes(): Write[] {
     const writes = [];
     for (const { key, fact, isChanged } of this.#rows.values()) {
-      if (isChanged) writes.push({ key, value: fact && encodeJson(fact) });
+      if (isChanged) writes.push({ key, value: fact && encodeFact(fact) });
     }
     return writes;
   }
 
-  async #load(store: Reads, keys: string[]): Promise<void> {
+  async #load(store: Reads, needed: string[][]): Promise<void> {
     const rows: Row[] = [];
-    for (const key of keys) if (!this.#rows.has(key)) rows.push(this.#rowOf(key));
+    for (const keys of needed) for (const key of keys) if (!this.#rows.has(key)) rows.push(this.#rowOf(key));
     if (rows.length === 0) return;
     const values = await store.get(rows.map(({ key }) => key));
     rows.forEach((row, i) => (row.fact = decodeFact(values[i])));
@@ -64,6 +72,19 @@ export async function indexesOf(store: Reads, hashes: readonly string[]): Promis
   return (await store.get(hashes.map(factKey))).map((value) => known(decodeFact(value))?.index);
 }
 
+type Plain = [index: number, signer: string, sequence: Known["sequence"] | null, successor: number | null];
+
+/** Nearly every row is a plain receipt's. Without member names it is half the size, and compaction rewrites it often. */
+function encodeFact(fact: Fact): Uint8Array {
+  const entry = known(fact);
+  return encodeJson(
+    entry && !entry.approval ? [entry.index, entry.signer, entry.sequence, entry.successor] : fact,
+  );
+}
+
 function decodeFact(value: Uint8Array | undefined): Fact | undefined {
-  return value && (decodeJson(value) as Fact);
+  const stored = value && (decodeJson(value) as Fact | Plain);
+  if (!Array.isArray(stored)) return stored;
+  const [index, signer, sequence, successor] = stored;
+  return { index, signer, sequence: sequence ?? undefined, successor: successor ?? undefined };
 }

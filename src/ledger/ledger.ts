@@ -103,18 +103,24 @@ export class Ledger {
    * so the slices of other requests come between, and a large one spans many commits.
    */
   async #place(items: readonly Uint8Array[]): Promise<(Placed | Refused)[]> {
-    const slices = slicesOf(items).values();
-    const checking: Promise<(Checked | Refused)[]>[] = [];
+    const checking: Promise<void>[] = [];
     const placing: Promise<(Placed | Refused)[]>[] = [];
+    // What follows a slice that failed must not be logged ahead of it.
+    let hasFailed = false;
+    const place = (checked: (Checked | Refused)[]) => {
+      if (!hasFailed) placing.push(awaitedLater(this.#sequencer.place(checked)));
+    };
+    const fail = (error: unknown) => {
+      hasFailed = true;
+      throw error;
+    };
     try {
-      for (;;) {
-        for (const slice of slices) {
-          if (checking.push(awaitedLater(this.#pool.check(slice))) === this.#pool.capacity) break;
-        }
-        const checked = await checking.shift();
-        if (!checked) return (await Promise.all(placing)).flat();
-        placing.push(awaitedLater(this.#sequencer.place(checked)));
+      for (const slice of slicesOf(items)) {
+        if (checking.length === this.#pool.capacity) await checking.shift();
+        checking.push(awaitedLater(this.#pool.check(slice).then(place, fail)));
       }
+      await Promise.all(checking);
+      return (await Promise.all(placing)).flat();
     } catch (error) {
       await Promise.allSettled([...checking, ...placing]);
       throw error;

@@ -30,19 +30,28 @@ class Block {
   writes(number: number): Write[] {
     const known = this.times.filter((time) => !Number.isNaN(time));
     const writes = [
-      { key: blockKey(TIMES, number), value: encode(TIME, this.times) },
-      { key: blockKey(TIME_SPANS, number), value: encode(TIME, [Math.min(...known), Math.max(...known)]) },
+      { key: blockKey(TIMES, number), value: bytesOf(new Float64Array(this.times)) },
+      {
+        key: blockKey(TIME_SPANS, number),
+        value: bytesOf(Float64Array.of(Math.min(...known), Math.max(...known))),
+      },
     ];
     for (const [field, values] of this.postings) {
       for (const [value, offsets] of values)
-        writes.push({ key: blockKey(postingsPrefix(field, value), number), value: encode(OFFSET, offsets) });
+        writes.push({
+          key: blockKey(postingsPrefix(field, value), number),
+          value: bytesOf(new Uint16Array(offsets)),
+        });
     }
     return writes;
   }
 }
 
+/** Sorted. */
+type Offsets = readonly number[] | Uint16Array;
+
 /** The offsets that are still in the running, by block number. */
-type Candidates = Map<number, readonly number[]>;
+type Candidates = Map<number, Offsets>;
 
 const EVERY_OFFSET = Array.from({ length: BLOCK }, (_, i) => i);
 
@@ -104,15 +113,12 @@ async function findStored(store: Reads, filter: Filter, first: number, end: numb
       to: blockKey(lead, end),
       limit: end - first,
     });
-    for (const [key, value] of rows) candidates.set(readUint64(key, lead.length), decode(OFFSET, value));
+    for (const [key, value] of rows) candidates.set(readUint64(key, lead.length), decodeOffsets(value));
   } else {
     for (let number = first; number < end; number++) candidates.set(number, EVERY_OFFSET);
   }
 
-  async function narrow(
-    prefix: Uint8Array,
-    keep: (offsets: readonly number[], row?: Uint8Array) => readonly number[],
-  ) {
+  async function narrow(prefix: Uint8Array, keep: (offsets: Offsets, row?: Uint8Array) => Offsets) {
     if (candidates.size === 0) return;
     const rows = await store.get([...candidates.keys()].map((number) => blockKey(prefix, number)));
     for (const [i, [number, offsets]] of [...candidates].entries()) {
@@ -128,55 +134,46 @@ async function findStored(store: Reads, filter: Filter, first: number, end: numb
     });
   }
   for (const prefix of others)
-    await narrow(prefix, (offsets, row) => (row ? intersection(offsets, decode(OFFSET, row)) : []));
+    await narrow(prefix, (offsets, row) => (row ? intersection(offsets, decodeOffsets(row)) : []));
   if (boundsTime(filter)) await narrow(TIMES, (offsets, row) => inPeriod(offsets, decodeTimes(row), filter));
   return candidates;
 }
 
-/** Both are sorted. */
-function intersection(a: readonly number[], b: readonly number[]): number[] {
-  let at = 0;
-  return a.filter((offset) => {
-    while ((b[at] ?? Infinity) < offset) at++;
-    return b[at] === offset;
-  });
+function intersection(a: Offsets, b: Offsets): number[] {
+  const both = [];
+  for (let i = 0, j = 0; i < a.length && j < b.length;) {
+    const [x, y] = [a[i] ?? 0, b[j] ?? 0];
+    if (x === y) both.push(x);
+    if (x <= y) i++;
+    if (y <= x) j++;
+  }
+  return both;
 }
 
-function inPeriod(offsets: readonly number[], times: readonly number[], filter: Filter): number[] {
-  return offsets.filter((offset) => isInPeriod(times[offset] ?? NaN, filter));
+function inPeriod(offsets: Offsets, times: ArrayLike<number>, filter: Filter): number[] {
+  const kept = [];
+  for (const offset of offsets) if (isInPeriod(times[offset] ?? NaN, filter)) kept.push(offset);
+  return kept;
 }
 
-interface Column {
-  bytes: number;
-  get(view: DataView, at: number): number;
-  set(view: DataView, at: number, value: number): void;
+// Rows are typed arrays, in the machine's byte order.
+
+function bytesOf({ buffer }: Uint16Array | Float64Array): Uint8Array {
+  return new Uint8Array(buffer);
 }
 
-const OFFSET: Column = {
-  bytes: 2,
-  get: (view, at) => view.getUint16(at),
-  set: (view, at, n) => view.setUint16(at, n),
-};
-const TIME: Column = {
-  bytes: 8,
-  get: (view, at) => view.getFloat64(at),
-  set: (view, at, n) => view.setFloat64(at, n),
-};
-
-function encode(column: Column, values: readonly number[]): Uint8Array {
-  const view = new DataView(new ArrayBuffer(values.length * column.bytes));
-  values.forEach((value, i) => column.set(view, i * column.bytes, value));
-  return new Uint8Array(view.buffer);
+/** A copy, since a row need not be aligned. */
+function bufferOf(row: Uint8Array, width: number): ArrayBuffer {
+  if (row.length % width !== 0)
+    throw new CounterfoilError("damaged", "a row of the search index is cut short");
+  return new Uint8Array(row).buffer;
 }
 
-function decode(column: Column, row: Uint8Array): number[] {
-  const view = new DataView(row.buffer, row.byteOffset, row.length);
-  const values = [];
-  for (let at = 0; at + column.bytes <= row.length; at += column.bytes) values.push(column.get(view, at));
-  return values;
+function decodeOffsets(row: Uint8Array): Offsets {
+  return new Uint16Array(bufferOf(row, 2));
 }
 
-function decodeTimes(row: Uint8Array | undefined): number[] {
+function decodeTimes(row: Uint8Array | undefined): Float64Array {
   if (!row) throw new CounterfoilError("damaged", "a row of the time index is missing");
-  return decode(TIME, row);
+  return new Float64Array(bufferOf(row, 8));
 }

@@ -21,10 +21,15 @@ interface Slice {
   reject: (error: unknown) => void;
 }
 
+interface Sent {
+  slices: Slice[];
+  outcome?: (Checked | Refused)[] | CounterfoilError;
+}
+
 interface Thread {
   worker: Worker;
-  /** Sent and unanswered, oldest first. */
-  jobs: Slice[][];
+  /** Unanswered, oldest first. */
+  jobs: Sent[];
   keysSent: number;
 }
 
@@ -44,7 +49,10 @@ export function slicesOf(items: readonly Uint8Array[]): Uint8Array[][] {
   return slices;
 }
 
-/** Parses, hashes and verifies entries on worker threads, first come first served. */
+/**
+ * Parses, hashes and verifies entries on worker threads. Calls settle in the order they were made: if threads could
+ * overtake each other, so would a chain's receipts, and each would open a gap for the next commit to close.
+ */
 export class CheckPool {
   /** How many slices keep every thread busy. A caller that submits no more at once never delays others by more. */
   readonly capacity: number;
@@ -52,6 +60,7 @@ export class CheckPool {
   /** A thread that died leaves a hole, which the next job fills. */
   readonly #threads: (Thread | undefined)[];
   readonly #waiting: Slice[] = [];
+  readonly #unsettled: Sent[] = [];
 
   constructor(keys: KeyTable, threads = Math.min(availableParallelism(), MAX_THREADS)) {
     if (!Number.isInteger(threads) || threads < 1)
@@ -86,7 +95,9 @@ export class CheckPool {
         this.#keys.ids.slice(thread.keysSent),
       );
       thread.keysSent = this.#keys.ids.length;
-      thread.jobs.push(slices);
+      const sent = { slices };
+      thread.jobs.push(sent);
+      this.#unsettled.push(sent);
       thread.worker.postMessage(job, [job.bytes.buffer]);
     }
   }
@@ -107,6 +118,15 @@ export class CheckPool {
     return this.#waiting.splice(0, overflow < 0 ? Infinity : overflow);
   }
 
+  #settle(): void {
+    for (let outcome; (outcome = this.#unsettled[0]?.outcome);) {
+      for (const { items, resolve, reject } of present(this.#unsettled.shift()).slices) {
+        if (Array.isArray(outcome)) resolve(outcome.splice(0, items.length));
+        else reject(outcome);
+      }
+    }
+  }
+
   #start(slot: number): Thread {
     // The host program's flags, such as --input-type, are not meant for this file.
     const worker = new Worker(createRequire(import.meta.url).resolve("#check-worker"), { execArgv: [] });
@@ -114,10 +134,10 @@ export class CheckPool {
     let cause: unknown = "it was stopped";
 
     worker.on("message", (message: Results) => {
-      const slices = present(thread.jobs.shift());
+      const sent = present(thread.jobs.shift());
       this.#dispatch();
-      const results = unpackResults(message);
-      for (const slice of slices) slice.resolve(results.splice(0, slice.items.length));
+      sent.outcome = unpackResults(message);
+      this.#settle();
     });
     worker.on("error", (error) => (cause = error));
     worker.on("exit", () => {
@@ -125,7 +145,8 @@ export class CheckPool {
       const error = new CounterfoilError("internal", `a checking thread died: ${messageOf(cause)}`, {
         cause,
       });
-      for (const slice of thread.jobs.flat()) slice.reject(error);
+      for (const sent of thread.jobs) sent.outcome = error;
+      this.#settle();
       this.#dispatch();
     });
     return thread;

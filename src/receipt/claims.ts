@@ -28,9 +28,6 @@ export interface Claims {
   /** The hashes of the approval and the decision that it cites. */
   approvalRef?: string | undefined;
   decisionRef?: string | undefined;
-  /** The digests of a call's arguments and result. */
-  args?: string | undefined;
-  result?: string | undefined;
   /** Absent if the entry has no place in a chain. */
   link?: Link | undefined;
   /** Of an approval, what it allows. Of a use of one, what was done. */

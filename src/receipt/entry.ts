@@ -28,7 +28,7 @@ export function readReceipt(value: Json): Entry {
   return isObject(value) && isCommitment(value) ? entryOf(openCommitment(value)) : readEntry(value);
 }
 
-function entryOf({ receipt, text, signed, signature, claims, notes }: Opened): Entry {
+function entryOf({ receipt, text, signed, signature, claims, digests, notes }: Opened): Entry {
   const leaf = utf8(text);
   if (leaf.length > MAX_ENTRY_BYTES) {
     throw new CounterfoilError(
@@ -36,7 +36,7 @@ function entryOf({ receipt, text, signed, signature, claims, notes }: Opened): E
       `the entry is ${leaf.length} bytes; the limit is ${MAX_ENTRY_BYTES}`,
     );
   }
-  return { receipt, leaf, hash: hashOf(leaf), signed, signature, claims, notes };
+  return { receipt, leaf, hash: hashOf(leaf), signed, signature, claims, digests, notes };
 }
 
 function open(value: Json): Opened {

@@ -17,7 +17,16 @@ import {
 import { isControlType } from "../control.js";
 import { canonical, isObject, type Json, type JsonObject } from "../json.js";
 import { parseBareKey } from "../keys.js";
-import { hexBytes, type Opened, readWrapper, respelled, rewrapped, unsupported, without } from "./format.js";
+import {
+  type Digests,
+  hexBytes,
+  type Opened,
+  readWrapper,
+  respelled,
+  rewrapped,
+  unsupported,
+  without,
+} from "./format.js";
 
 export function openEnvelope(receipt: JsonObject, payload: JsonObject, wrapper: JsonObject): Opened {
   const { alg, sig, key: kid } = readWrapper(wrapper, "kid");
@@ -32,6 +41,7 @@ export function openEnvelope(receipt: JsonObject, payload: JsonObject, wrapper: 
     signed: utf8(signed),
     signature: hexBytes("sig", sig, 64),
     claims: claimsOf(payload, kid),
+    digests: digestsOf(payload),
     notes: payload.previousReceiptHash === null ? ['a null "previousReceiptHash" was read as none'] : [],
   };
 }
@@ -48,6 +58,7 @@ export function openFlatActa(receipt: JsonObject): Opened {
     signed: utf8(canonical(fields)),
     signature: hexBytes("signature", receipt.signature, 64),
     claims: claimsOf(merged, requiredString(receipt, "kid")),
+    digests: digestsOf(merged),
   };
 }
 
@@ -59,7 +70,6 @@ function claimsOf(fields: JsonObject, kid: string): Claims {
   if (time === undefined)
     throw new CounterfoilError("malformed", '"issued_at" must be an RFC 3339 time with its zone');
 
-  const readback = isObject(fields.action_readback) ? fields.action_readback : undefined;
   return {
     type,
     key: keyOf(fields, kid),
@@ -69,9 +79,14 @@ function claimsOf(fields: JsonObject, kid: string): Claims {
     policy: textIn(fields.policy_id ?? fields.policy_digest),
     decision: textIn(fields.decision)?.toLowerCase(),
     conversation: textIn(fields.conversation_id ?? fields.session_id),
-    args: hashIn(fields.params_hash ?? readback?.payload_hash),
-    result: hashIn(fields.result_hash),
     link: linkOf(fields.previousReceiptHash),
+  };
+}
+
+function digestsOf({ params_hash, action_readback: readback, result_hash }: JsonObject): Digests {
+  return {
+    args: hashIn(params_hash ?? (isObject(readback) ? readback.payload_hash : undefined)),
+    result: hashIn(result_hash),
   };
 }
 

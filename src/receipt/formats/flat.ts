@@ -36,7 +36,8 @@ export function openFlat(receipt: JsonObject, wrapper: JsonObject): Opened {
   const text = canonical(receipt);
   const member = `"signature":{"alg":"EdDSA","${keyMember}":${canonical(key)},"sig":"${sig}"},`;
   const claims = claimsOf(type, keyMember === "key_id" ? { id: key } : { publicKey: key }, receipt);
-  return { receipt, text, signed: utf8(cutOut(member, text)), signature, claims };
+  const digests = { args: textIn(receipt.tool_args_hash), result: textIn(receipt.result_hash) };
+  return { receipt, text, signed: utf8(cutOut(member, text)), signature, claims, digests };
 }
 
 /**
@@ -66,8 +67,6 @@ function claimsOf(type: string, key: KeyReference, fields: JsonObject): Claims {
     conversation: textIn(fields.conversation_id ?? fields.session_id ?? fields.run_id),
     approvalRef: spelled(fields.parent_approval_ref),
     decisionRef: textIn(fields.decision_ref),
-    args: textIn(fields.tool_args_hash),
-    result: textIn(fields.result_hash),
     link: linkOf(fields),
   };
   if (type === APPROVAL) {

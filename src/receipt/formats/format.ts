@@ -17,8 +17,15 @@ export interface Opened {
   signed: Uint8Array;
   signature: Uint8Array;
   claims: Claims;
+  digests?: Digests;
   /** What a person who verifies it should also know. */
   notes?: string[];
+}
+
+/** Of a call's arguments and result, as the receipt states them. */
+export interface Digests {
+  args?: string | undefined;
+  result?: string | undefined;
 }
 
 export const NOBULEX_VERSION = "nobulex-receipt-v0.1";
