@@ -33,7 +33,7 @@ try {
   );
   await queries();
   await commands();
-  console.log(`The server's peak memory: ${peakMegabytes(server.pid)} MB`);
+  console.log(`The server's memory at the end: ${megabytesOf(server.pid)} MB`);
 } finally {
   await server.stop();
   if (options.keep === undefined) rmSync(scratch, { recursive: true });
@@ -105,7 +105,7 @@ async function commands(): Promise<void> {
     const start = performance.now();
     const child = spawn(process.execPath, [CLI, ...args, "--dir", dir], { stdio: "ignore" });
     let megabytes = 0;
-    const watch = setInterval(() => (megabytes = peakMegabytes(child.pid) || megabytes), 50);
+    const watch = setInterval(() => (megabytes = Math.max(megabytes, megabytesOf(child.pid))), 50);
     await once(child, "exit");
     clearInterval(watch);
     rows[name] = {
@@ -117,8 +117,8 @@ async function commands(): Promise<void> {
   console.table(rows);
 }
 
-/** Linux only; 0 elsewhere. */
-function peakMegabytes(pid: number | undefined): number {
+/** Resident memory, without the files that LevelDB maps and the system can drop. Linux only; 0 elsewhere. */
+function megabytesOf(pid: number | undefined): number {
   const status = existsSync(`/proc/${pid}/status`) ? readFileSync(`/proc/${pid}/status`, "utf8") : "";
-  return Math.round(Number(/VmHWM:\s*(\d+)/.exec(status)?.[1] ?? 0) / 1024);
+  return Math.round(Number(/RssAnon:\s*(\d+)/.exec(status)?.[1] ?? 0) / 1024);
 }

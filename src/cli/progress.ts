@@ -9,20 +9,20 @@ export interface Progress {
 export async function startProgress(noun: string): Promise<Progress> {
   if (!process.stderr.isTTY) return { show: () => undefined, clear: () => undefined };
 
-  const { SingleBar, Format } = await import("cli-progress");
-  const bar = new SingleBar({
-    format: (options, { progress, total }, { count }: { count: number }) =>
-      `${total > 0 ? `[${Format.BarFormat(progress, options)}] ${Math.floor(progress * 100)}% | ` : ""}${count} ${noun}`,
-    clearOnComplete: true,
-    forceRedraw: true,
-    // The library then cuts long lines itself, and changes no terminal setting that a kill would leave behind.
-    linewrap: true,
-  });
+  const { SingleBar } = await import("cli-progress");
+  let bar: InstanceType<typeof SingleBar> | undefined;
   return {
     show(done, total = 0, count = done) {
+      bar ??= new SingleBar({
+        format: `${total > 0 ? "[{bar}] {percentage}% | " : ""}{count} ${noun}`,
+        clearOnComplete: true,
+        forceRedraw: true,
+        // The library then cuts long lines itself, and changes no terminal setting that a kill would leave behind.
+        linewrap: true,
+      });
       if (bar.isActive) bar.update(done, { count });
       else bar.start(total, done, { count });
     },
-    clear: () => bar.stop(),
+    clear: () => bar?.stop(),
   };
 }
