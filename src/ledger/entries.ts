@@ -1,4 +1,4 @@
-import { CounterfoilError, within } from "../errors.js";
+import { CounterfoilError, present, within } from "../errors.js";
 import { type Entry, readEntry } from "../receipt/entry.js";
 import { parseJson } from "../receipt/json.js";
 import type { Reads } from "../store/store.js";
@@ -15,14 +15,36 @@ export interface StoredEntry {
 export async function readStored(store: Reads, from: number, to: number): Promise<StoredEntry[]> {
   const runs = await store.scan({ from: runKey(from), to: runKey(to + RUN_LENGTH - 1), limit: to - from });
   const entries = runs
-    .map(([key, value]) => decodeRun(key, value))
-    .flatMap(({ first, loggedAt, leaves }) => leaves.map((leaf, i) => ({ index: first + i, leaf, loggedAt })))
+    .flatMap(([key, value]) => entriesIn(key, value))
     .filter(({ index }) => index >= from && index < to);
   for (let index = from; index < to; index++) {
     if (entries[index - from]?.index !== index)
       throw new CounterfoilError("damaged", `stored entry ${index} is missing`);
   }
   return entries;
+}
+
+/** The same for any indexes, in the order given. */
+export async function pickStored(store: Reads, indexes: readonly number[]): Promise<StoredEntry[]> {
+  const groupOf = (index: number) => Math.floor(index / RUN_LENGTH);
+  // Under load most runs end where they must, so one lookup finds them all. The others need a scan each.
+  const keys = [...new Set(indexes.map(groupOf))].map((group) => runKey((group + 1) * RUN_LENGTH - 1));
+  const whole = (await store.get(keys)).flatMap((value, i) =>
+    value ? entriesIn(present(keys[i]), value) : [],
+  );
+  const found = new Map(whole.map((entry) => [entry.index, entry]));
+
+  const spans = new Map<number, { from: number; to: number }>();
+  for (const index of indexes.filter((each) => !found.has(each)).sort((a, b) => a - b))
+    spans.set(groupOf(index), { from: spans.get(groupOf(index))?.from ?? index, to: index + 1 });
+  const rest = await Promise.all(Array.from(spans.values(), ({ from, to }) => readStored(store, from, to)));
+  for (const entry of rest.flat()) found.set(entry.index, entry);
+  return indexes.map((index) => present(found.get(index)));
+}
+
+function entriesIn(key: Uint8Array, value: Uint8Array): StoredEntry[] {
+  const { first, loggedAt, leaves } = decodeRun(key, value);
+  return leaves.map((leaf, i) => ({ index: first + i, leaf, loggedAt }));
 }
 
 /** It was admitted once, so a failure now is damage. */

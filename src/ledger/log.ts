@@ -13,7 +13,7 @@ import type { Grant } from "../rules/keys.js";
 import { admittedKeyOf, Registry } from "../rules/registry.js";
 import type { Reads, Store, Write } from "../store/store.js";
 import { type Derived, Draft, emptyDerived, rebuildDerived, storedTiles } from "./derived.js";
-import { parseStored, readStored, type StoredEntry } from "./entries.js";
+import { parseStored, pickStored, readStored, type StoredEntry } from "./entries.js";
 import { indexesOf } from "./facts.js";
 import { readHead } from "./head.js";
 import * as layout from "./layout.js";
@@ -121,17 +121,9 @@ export class Log implements Derived {
     return this.#checked(await readStored(this.reads, from, to));
   }
 
-  /** The same for any indexes, in the order given. Those that lie close together are read together. */
+  /** The same for any indexes, in the order given. */
   async pick(indexes: readonly number[]): Promise<StoredEntry[]> {
-    const spans: { from: number; to: number }[] = [];
-    for (const index of indexes.toSorted((a, b) => a - b)) {
-      const last = spans.at(-1);
-      if (last && index - last.to < layout.RUN_LENGTH / 2) last.to = index + 1;
-      else spans.push({ from: index, to: index + 1 });
-    }
-    const read = await Promise.all(spans.map(({ from, to }) => readStored(this.reads, from, to)));
-    const byIndex = new Map(read.flat().map((entry) => [entry.index, entry]));
-    return this.#checked(indexes.map((index) => present(byIndex.get(index))));
+    return this.#checked(await pickStored(this.reads, indexes));
   }
 
   async entry(index: number): Promise<StoredEntry> {

@@ -9,6 +9,7 @@ import { blockKey, postingsPrefix, TIME_SPANS, TIMES } from "./layout.js";
 // does not depend on how entries were batched.
 
 export const BLOCK = 1024;
+const SPANS = 4;
 
 class Block {
   /** For each field and value, the offsets in this block of the entries that have it. */
@@ -28,12 +29,11 @@ class Block {
   }
 
   writes(number: number): Write[] {
-    const known = this.times.filter((time) => !Number.isNaN(time));
     const writes = [
       { key: blockKey(TIMES, number), value: bytesOf(new Float64Array(this.times)) },
       {
         key: blockKey(TIME_SPANS, number),
-        value: bytesOf(Float64Array.of(Math.min(...known), Math.max(...known))),
+        value: bytesOf(spansOf(this.times)),
       },
     ];
     for (const [field, values] of this.postings) {
@@ -45,6 +45,17 @@ class Block {
     }
     return writes;
   }
+}
+
+/**
+ * The first and last time of a few spans that together hold all the times. They part at the widest gaps, so that a
+ * clock which is years off does not make its block a candidate for every period in between.
+ */
+function spansOf(times: readonly number[]): Float64Array {
+  const sorted = new Float64Array(times.filter((time) => !Number.isNaN(time))).sort();
+  const gaps = Array.from(sorted.subarray(1), (after, i) => [present(sorted[i]), after] as const);
+  const widest = gaps.sort(([a, b], [c, d]) => d - c - (b - a)).slice(0, SPANS - 1);
+  return Float64Array.of(...sorted.subarray(0, 1), ...widest.flat(), ...sorted.subarray(-1)).sort();
 }
 
 /** Sorted. */
@@ -129,8 +140,11 @@ async function findStored(store: Reads, filter: Filter, first: number, end: numb
   }
   if (boundsTime(filter)) {
     await narrow(TIME_SPANS, (offsets, row) => {
-      const [earliest = NaN, latest = NaN] = decodeTimes(row);
-      return latest >= (filter.since ?? -Infinity) && earliest < (filter.until ?? Infinity) ? offsets : [];
+      const { since = -Infinity, until = Infinity } = filter;
+      const overlaps = decodeTimes(row).some(
+        (start, i, bounds) => i % 2 === 0 && start < until && (bounds[i + 1] ?? NaN) >= since,
+      );
+      return overlaps ? offsets : [];
     });
   }
   for (const prefix of others)

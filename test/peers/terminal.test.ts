@@ -13,7 +13,7 @@ test("on a terminal, long work shows a bar, and a search stops at one screenful"
     "submit chain.jsonl": /\] \d+% \| \d+ receipts.*600 receipts logged/s,
     "prove --agent gateway --out all.json": /\] \d+% \| \d+ entries.*evidence for 600 entries/s,
     audit: /\] \d+% \| \d+ entries.*SOUND/s,
-    search: /^(?:.*\n){51}The first 50 entries/,
+    search: /^(?:.*\r\n){51}The first 50 entries/,
   }))
     expect(await onTerminal(words)).toMatchObject({ code: 0, stdout: has(shown) });
 });
