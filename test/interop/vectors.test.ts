@@ -3,7 +3,8 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { checkpointText } from "../../src/checkpoint/checkpoint.js";
+import { ServedTree } from "../../src/audit/served-tree.js";
+import { checkpointText, parseCheckpointText } from "../../src/checkpoint/checkpoint.js";
 import { checkSignature, cosignedAt, parseNote, parseVerifierKey } from "../../src/checkpoint/note.js";
 import { binding as node } from "../../src/crypto/node.js";
 import { binding as portable } from "../../src/crypto/portable.js";
@@ -103,6 +104,21 @@ test("sunlight: cosignatures verify, and give their time", () => {
   expect(cosigned.map(({ note, vkey }) => cosignedAt(parseNote(note), parseVerifierKey(vkey)))).toEqual(
     Array(3).fill(expect.any(Number)),
   );
+});
+
+test("sunlight: its tiles give the root of its third note", async () => {
+  const { cosigned, tilesOfThirdNoteBase64: tiles } = readJson("sunlight/cosigned.json") as {
+    cosigned: { note: string }[];
+    tilesOfThirdNoteBase64: Record<string, string>;
+  };
+  const source = { read: (path: string) => Promise.resolve(fromBase64(tiles[path] ?? "")) };
+  const head = parseCheckpointText(parseNote(at(cosigned, 2).note).text);
+  const faultUnder = async (root: Uint8Array) =>
+    (await (await ServedTree.open(source, { ...head, root })).path(0)).fault?.code;
+  expect([await faultUnder(head.root), await faultUnder(head.root.toReversed())]).toEqual([
+    undefined,
+    "bad_proof",
+  ]);
 });
 
 test("tessera: the same entries give every checkpoint text, tile and bundle", async () => {
