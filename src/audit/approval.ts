@@ -32,7 +32,7 @@ export interface VerifiedApproval {
 
 /** Proves that an approver allowed exactly this action, under this policy, for now, and that it is the first use. */
 export function verifyApproval(check: ApprovalCheck): VerifiedApproval {
-  const { policyVersion, spent } = check;
+  const { policyVersion, spent, use: agentSide } = check;
   const now = instantOf(check.now ?? new Date());
   const action = toJson(check.action);
   const approvers = Object.entries(check.approvers).flatMap(([name, keys]) =>
@@ -44,7 +44,7 @@ export function verifyApproval(check: ApprovalCheck): VerifiedApproval {
   const { publicKey } = within("the approval", () => checkPinned(approval, approvers));
   if (!approvers.some((key) => key.publicKey === publicKey && key.name === approver))
     throw new CounterfoilError("wrong_approver", `the approval's key is not that of ${quote(approver)}`);
-  const use = check.use && within("the agent's receipt", () => openUse(check.use, approvers));
+  const use = agentSide && within("the agent's receipt", () => openUse(agentSide, approvers));
 
   within("the approval", () => checkAction(approval, action));
   if (use) {
@@ -60,8 +60,9 @@ export function verifyApproval(check: ApprovalCheck): VerifiedApproval {
       `it was approved under ${given}, and ${quote(policyVersion)} is in force`,
     );
   }
-  refuse(expiryOf({ ...terms, time: approvedAt }, now));
-  if (use) refuse(expiryOf({ ...terms, time: approvedAt }, use.claims.time));
+  const dated = { ...terms, time: approvedAt };
+  refuse(expiryOf(dated, now));
+  if (use) refuse(expiryOf(dated, use.claims.time));
   // Not its receipt hash: under a key pinned without an id, anyone can change "key_id" and so make another.
   const mark = digestOf([publicKey, hashOf(approval.signed)]);
   if (spent.has(mark)) throw new CounterfoilError("approval_replayed", "the approval was already used");
@@ -70,9 +71,9 @@ export function verifyApproval(check: ApprovalCheck): VerifiedApproval {
   return { approvalHash: approval.hash, approver, agent: use?.claims.agent };
 }
 
-function openUse(use: ApprovalCheck["use"], approvers: readonly { publicKey: string }[]): Entry {
-  const entry = readAs([ACTION, DECISION], use?.receipt);
-  const { publicKey } = checkPinned(entry, pin(use?.keys ?? []));
+function openUse(use: NonNullable<ApprovalCheck["use"]>, approvers: readonly { publicKey: string }[]): Entry {
+  const entry = readAs([ACTION, DECISION], use.receipt);
+  const { publicKey } = checkPinned(entry, pin(use.keys));
   if (approvers.some((key) => key.publicKey === publicKey))
     throw new CounterfoilError("wrong_role", "its key is an approver's, and no key may be both");
   return entry;

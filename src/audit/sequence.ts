@@ -2,7 +2,7 @@ import { base64 } from "../crypto/bytes.js";
 import { CounterfoilError, type Failure, present } from "../errors.js";
 import type { Entry } from "../receipt/entry.js";
 import { linkOf } from "../receipt/formats/acta.js";
-import { digest, type JsonObject } from "../receipt/json.js";
+import { digestOf, type JsonObject } from "../receipt/json.js";
 import { roleFor } from "../rules/registry.js";
 import { type Fact, known, Rulebook, type Ruled } from "../rules/rulebook.js";
 
@@ -70,7 +70,7 @@ export class ReceiptSequence {
   /** protect-mcp may link through an unsigned line. The next receipt's signature then fixes it in the chain. */
   passThrough(line: JsonObject, place: Place): void {
     const link = linkOf(line.previousReceiptHash);
-    const hash = digest(line);
+    const hash = digestOf(line);
     if (!known(this.#state.get(hash)))
       this.#judge({ hash, claims: { type: "", key: { id: "" }, link } }, "", place);
   }

@@ -18,7 +18,7 @@ export interface Count {
 }
 
 /** Entries by how long after their claimed time they were logged. A clock may be a second ahead and still be right. */
-export const LAGS = [
+const LAGS = [
   ["claimed later than logged", -1000],
   ["under 2 seconds", 2000],
   ["under a minute", 60_000],

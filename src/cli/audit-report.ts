@@ -5,7 +5,6 @@ import type { RecordCheck } from "../auditor/records.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { base64 } from "../crypto/bytes.js";
 import type { Failure } from "../errors.js";
-import { formatTime } from "../receipt/time.js";
 import type { Filter } from "../rules/filter.js";
 import {
   findingSections,
@@ -15,7 +14,7 @@ import {
   wholeLogSections,
 } from "./audit-sections.js";
 import { describeFilter } from "./filters.js";
-import { count, describeFailure, EXIT } from "./output.js";
+import { count, describeFailure, EXIT, signingOf } from "./output.js";
 
 /** What was asked of an audit besides the log's soundness. */
 export interface Checks {
@@ -38,13 +37,12 @@ export interface Report {
 }
 
 export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, checks: Checks): Promise<Report> {
-  const { origin, size, time, witnesses } = checkpoint;
+  const { origin, size } = checkpoint;
+  const { signed_at: signedAt, witnesses } = signingOf(checkpoint);
   const from = auditor.listedFrom;
   const established = [
-    `the log ${origin} signed a tree of ${count(size, "entry", "entries")}${time === undefined ? "" : `, at ${formatTime(time * 1000)} by its own clock`}`,
-    ...witnesses.map(
-      (witness) => `the witness ${witness.name} cosigned it at ${formatTime(witness.time * 1000)}`,
-    ),
+    `the log ${origin} signed a tree of ${count(size, "entry", "entries")}${signedAt ? `, at ${signedAt} by its own clock` : ""}`,
+    ...witnesses.map((witness) => `the witness ${witness.name} cosigned it at ${witness.time}`),
     ...(from > 0
       ? [`that tree extends the one of ${count(from, "entry", "entries")} that was audited before`]
       : []),
@@ -100,7 +98,7 @@ async function reportOf(
   { filter }: Checks,
   more: Section[],
 ): Promise<Report> {
-  const { origin, size, root, time, witnesses, note } = checkpoint;
+  const { origin, size, root, note } = checkpoint;
   const { listedFrom: from, findings } = auditor;
   const sections = [...findingSections(auditor), ...(filter ? matchSections(auditor, filter) : []), ...more];
 
@@ -120,8 +118,7 @@ async function reportOf(
       origin,
       tree_size: size,
       root_hash: base64.encode(root),
-      signed_at: time === undefined ? undefined : formatTime(time * 1000),
-      witnesses: witnesses.map((witness) => ({ name: witness.name, time: formatTime(witness.time * 1000) })),
+      ...signingOf(checkpoint),
       checkpoint: note,
       new_from: from,
       open_findings: findings.openCount,

@@ -1,5 +1,7 @@
 import { once } from "node:events";
-import { type ErrorCode, type Failure, kindOf } from "../errors.js";
+import type { Checkpoint } from "../checkpoint/checkpoint.js";
+import { type ErrorCode, kindOf } from "../errors.js";
+import { formatTime } from "../receipt/time.js";
 
 export const EXIT = { done: 0, false: 1, unchecked: 2, findings: 3 } as const;
 
@@ -20,8 +22,16 @@ export function printable(line: string): string {
 }
 
 /** The code goes first, since a message may end with a command to paste. */
-export function describeFailure({ code, message }: Failure): string {
+export function describeFailure({ code, message }: { code: string; message: string }): string {
   return `[${code}] ${message}`;
+}
+
+/** When a checkpoint was signed and cosigned, as every report gives it. */
+export function signingOf({ time, witnesses }: Checkpoint) {
+  return {
+    signed_at: time === undefined ? undefined : formatTime(time * 1000),
+    witnesses: witnesses.map((witness) => ({ name: witness.name, time: formatTime(witness.time * 1000) })),
+  };
 }
 
 export function linesOf(lines: readonly string[]): string {

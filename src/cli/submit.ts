@@ -47,9 +47,11 @@ export async function submit(files: string[], options: ConnectOptions): Promise<
       } else {
         if (!process.stdout.isTTY || totals.logged + totals.duplicate <= LISTED_ON_TERMINAL)
           out.push(`${fate} ${outcome.index} ${outcome.receipt_hash}`);
-        for (const { code, message } of outcome.findings) {
+        for (const finding of outcome.findings) {
           if (++findings <= LISTED_FINDINGS)
-            err.push(`${nameOf(outcome.file, outcome.line)}: logged with a finding: [${code}] ${message}`);
+            err.push(
+              `${nameOf(outcome.file, outcome.line)}: logged with a finding: ${describeFailure(finding)}`,
+            );
         }
       }
     }

@@ -4,10 +4,9 @@ import { present } from "../errors.js";
 import { APPROVAL } from "../receipt/claims.js";
 import { type Entry, signedFieldsOf } from "../receipt/entry.js";
 import { canonical } from "../receipt/json.js";
-import { formatTime } from "../receipt/time.js";
 import { facetsOf } from "../rules/filter.js";
 import { ENTRY_COLUMNS, entryRow } from "./filters.js";
-import { count, describeFailure, EXIT, exitCodeOf, table, tableOf } from "./output.js";
+import { count, describeFailure, EXIT, exitCodeOf, signingOf, table, tableOf } from "./output.js";
 
 // What `verify` says of one file, in plain words.
 
@@ -82,12 +81,8 @@ function ofBundle(
   name: string,
   { kept, counts }: Contents,
 ): Said {
-  const { origin, size, time, witnesses } = checkpoint;
-  const signedAt = time === undefined ? undefined : formatTime(time * 1000);
-  const cosigned = witnesses.map((witness) => ({
-    name: witness.name,
-    time: formatTime(witness.time * 1000),
-  }));
+  const { origin, size } = checkpoint;
+  const { signed_at: signedAt, witnesses } = signingOf(checkpoint);
   const total = counts.receipt + counts.cited;
   const shown = [...kept.receipt, ...kept.cited];
   const inFull = counts.receipt === 1;
@@ -103,7 +98,7 @@ function ofBundle(
   const established = [
     ...signed,
     `the log ${origin} signed a tree of ${count(size, "entry", "entries")} that holds ${total === 1 ? "it" : "them"}${signedAt ? `, at ${signedAt} by its own clock` : ""}`,
-    ...cosigned.map((witness) => `the witness ${witness.name} cosigned that tree at ${witness.time}`),
+    ...witnesses.map((witness) => `the witness ${witness.name} cosigned that tree at ${witness.time}`),
   ];
   const open = [
     ...(outside.predecessors > 0
@@ -137,7 +132,7 @@ function ofBundle(
     origin,
     tree_size: size,
     signed_at: signedAt,
-    witnesses: cosigned,
+    witnesses,
     receipts: kept.receipt.map(toData),
     cited: kept.cited.map(toData),
     findings,

@@ -3,7 +3,7 @@ import { FileVerifier } from "../audit/file.js";
 import { CounterfoilError, type Failure, within } from "../errors.js";
 import { readText } from "../keyfile/files.js";
 import { pathsIn } from "../ledger/paths.js";
-import { digest, parseJsonText } from "../receipt/json.js";
+import { digestOf, parseJsonText } from "../receipt/json.js";
 import { chunksOf, type CommonOptions, nameOf, readKeys, readTrust } from "./inputs.js";
 import { EXIT, exitCodeOf, linesOf, printJson } from "./output.js";
 import { accountOf, Contents } from "./verify-account.js";
@@ -28,8 +28,8 @@ export async function verify(files: string[], options: VerifyOptions): Promise<v
   for (const key of options.key ?? []) keys.push(...(await readKeys(key)));
   const verifier = new FileVerifier(trustFile === undefined ? undefined : await readTrust(trustFile), keys);
   const digests = {
-    args: await digestOf("--args", options.args),
-    result: await digestOf("--result", options.result),
+    args: await digestIn("--args", options.args),
+    result: await digestIn("--result", options.result),
   };
 
   const read = [];
@@ -60,8 +60,8 @@ export async function verify(files: string[], options: VerifyOptions): Promise<v
   process.exitCode = exitCodeOf(codes) || (hasFindings ? EXIT.findings : EXIT.done);
 }
 
-async function digestOf(option: string, file: string | undefined): Promise<string | undefined> {
+async function digestIn(option: string, file: string | undefined): Promise<string | undefined> {
   if (file === undefined) return undefined;
   const text = await readText(file, `the JSON file of ${option}`);
-  return within(file, () => digest(parseJsonText(text)), "usage");
+  return within(file, () => digestOf(parseJsonText(text)), "usage");
 }

@@ -22,14 +22,16 @@ export async function supportFor(log: Log, subjects: readonly number[], size: nu
       // Whether a control entry was in order can depend on any before it.
       if (entry.claims.control) lastControl = Math.max(lastControl, stored.index);
       else grants.add(log.grantOf(entry, stored.index));
-      hashes.push(...refsOf(entry.claims).filter((ref) => ref !== undefined && HASH_PATTERN.test(ref)));
+      for (const ref of refsOf(entry.claims))
+        if (ref !== undefined && HASH_PATTERN.test(ref)) hashes.push(ref);
     }
-    const found = await indexesOf(log.reads, hashes as string[]);
-    const fresh = [...new Set(found)].filter(
-      (index) => index !== undefined && index < size && !cited.has(index),
-    );
-    for (const index of fresh) cited.add(present(index));
-    return fresh as number[];
+    const fresh = [];
+    for (const index of await indexesOf(log.reads, hashes)) {
+      if (index === undefined || index >= size || cited.has(index)) continue;
+      cited.add(index);
+      fresh.push(index);
+    }
+    return fresh;
   }
   // An outcome cites its decision, and that its approval.
   const first = await visit(subjects, ({ decisionRef, approvalRef }) => [decisionRef, approvalRef]);

@@ -16,7 +16,7 @@ export interface Job {
 export interface Results {
   /** For each checked entry, its leaf hash and then its leaf. */
   bytes: Uint8Array<ArrayBuffer>;
-  /** The JSON of a list of rows and refusals, which is read in a fraction of the time that cloning takes. */
+  /** The JSON of a list of rows and refusals. Claims are plain JSON. */
   items: string;
 }
 

@@ -91,7 +91,7 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
 
 function loggedMembers({ index, hash, duplicate, findings, proof }: Logged): string {
   const hashes = proof.length > 0 ? `"${proof.join('","')}"` : "";
-  return `"index":${index},"receipt_hash":"${hash}","duplicate":${String(duplicate)},"findings":${findings.length > 0 ? JSON.stringify(findings) : "[]"},"proof":[${hashes}]`;
+  return `"index":${index},"receipt_hash":"${hash}","duplicate":${String(duplicate)},"findings":${JSON.stringify(findings)},"proof":[${hashes}]`;
 }
 
 /** Throws before anything is logged if the batch is too long, or its array is not closed. */
