@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
@@ -342,6 +342,9 @@ describe("the command line", () => {
     });
     await cli("prove 8 --out one.json");
     expect(proved("one.json")).toEqual([[8], [5, 7]]);
+    symlinkSync("one.json", join(cwd, "link.json"));
+    await cli("prove 9 --out link.json");
+    expect(proved("one.json")).toEqual([[9], [10]]);
     await cli("prove --tool refund --sample 5 --out sample.json");
     expect(at(proved("sample.json"), 0)).toHaveLength(5);
 

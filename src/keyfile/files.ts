@@ -1,4 +1,4 @@
-import { open, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
+import { lstat, open, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { textOf } from "../crypto/bytes.js";
 import { CounterfoilError, messageOf, within } from "../errors.js";
@@ -20,8 +20,8 @@ export async function replaceFile(
   path: string,
   pieces: AsyncIterable<string> | Iterable<string>,
 ): Promise<void> {
-  // A device or a pipe must be written to, not replaced.
-  if ((await stat(path).catch(() => undefined))?.isFile() === false) return writeFile(path, pieces);
+  // A link, a device or a pipe must be written to, not replaced.
+  if ((await lstat(path).catch(() => undefined))?.isFile() === false) return writeFile(path, pieces);
   const partial = `${path}.${process.pid}.partial`;
   try {
     await writeFile(partial, pieces, { flag: "wx" });
