@@ -8,6 +8,7 @@ import { checkpointText, parseCheckpointText } from "../../src/checkpoint/checkp
 import { checkSignature, cosignedAt, parseNote, parseVerifierKey } from "../../src/checkpoint/note.js";
 import { binding as node } from "../../src/crypto/node.js";
 import { binding as portable } from "../../src/crypto/portable.js";
+import { present } from "../../src/errors.js";
 import * as counterfoil from "../../src/index.js";
 import { joinEntries, parseTilePath, splitEntries } from "../../src/merkle/tile.js";
 import { Tree } from "../../src/merkle/tree.js";
@@ -119,6 +120,36 @@ test("sunlight: its tiles give the root of its third note", async () => {
     undefined,
     "bad_proof",
   ]);
+});
+
+test("torchwood: each request's signature and proof hold exactly where its status says so", () => {
+  const logs = readJson("torchwood/add-checkpoint.json") as {
+    vkey: string;
+    steps: { body: string; status: number }[];
+  }[];
+  // A 409 is about the witness's own state: the evidence in it is true.
+  const verdicts: Record<number, string> = {
+    200: "nothing was thrown",
+    409: "nothing was thrown",
+    403: "bad_checkpoint",
+    422: "bad_proof",
+  };
+  expect(logs.flatMap(({ steps }) => steps)).toHaveLength(10);
+  for (const { vkey, steps } of logs) {
+    const accepted = new Map<number, counterfoil.TreeHead>();
+    for (const { body, status } of steps) {
+      const split = body.indexOf("\n\n");
+      const [old = "", ...proof] = body.slice(0, split).split("\n");
+      const outcome = thrownBy(() => {
+        const note = parseNote(body.slice(split + 2));
+        checkSignature(note, parseVerifierKey(vkey));
+        const [head, size] = [parseCheckpointText(note.text), Number(old.slice("old ".length))];
+        if (size > 0) counterfoil.checkConsistency(present(accepted.get(size)), head, proof);
+        if (status === 200) accepted.set(head.size, head);
+      });
+      expect(outcome).toMatchObject({ code: verdicts[status] });
+    }
+  }
 });
 
 test("tessera: the same entries give every checkpoint text, tile and bundle", async () => {
