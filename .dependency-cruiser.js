@@ -2,7 +2,7 @@
 const layers = [
   ["cli"],
   ["server"],
-  ["ledger", "auditor"],
+  ["ledger", "witness", "auditor"],
   ["store", "keyfile", "pool"],
   ["client"],
   ["audit"],

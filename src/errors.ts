@@ -54,6 +54,8 @@ const KINDS = {
   usage: "unchecked",
   no_trusted_key: "unchecked",
   quorum_not_met: "unchecked",
+  stale_checkpoint: "unchecked",
+  conflict_unproved: "unchecked",
   unauthorized: "unchecked",
   not_found: "unchecked",
   beyond_tree: "unchecked",
@@ -89,9 +91,12 @@ export class CounterfoilError extends Error {
   readonly code: ErrorCode;
   /** "false": the evidence is false or the entry was refused. "unchecked": no verdict was reached. */
   readonly kind: "false" | "unchecked";
+  /** Where a log signed two checkpoints that do not fit together: the text of a conflict file, to keep. */
+  readonly conflict: string | undefined;
 
-  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions & { conflict?: string }) {
     super(message, options);
+    this.conflict = options?.conflict;
     this.code = code;
     this.kind = kindOf(code);
   }
@@ -115,6 +120,13 @@ export function within<T>(place: string, step: () => T, code?: ErrorCode): T {
     const failure = failureOf(error);
     throw new CounterfoilError(code ?? failure.code, `${place}: ${failure.message}`, { cause: error });
   }
+}
+
+export function newerFormat(what: string, version: number, known: number): CounterfoilError {
+  return new CounterfoilError(
+    "unsupported_version",
+    `${what} has format version ${version}, and this release reads version ${known}; upgrade Counterfoil`,
+  );
 }
 
 export function messageOf(error: unknown): string {

@@ -2,8 +2,10 @@
 
 export { type ApprovalCheck, type VerifiedApproval, verifyApproval } from "./audit/approval.js";
 export { type ProvedReceipt, type VerifiedBundle, verifyBundle } from "./audit/bundle.js";
+export { type ProvedConflict, verifyConflict } from "./audit/conflict.js";
 export { type Keys, type VerifiedReceipt, verifyChain, verifyReceipt } from "./audit/receipts.js";
-export { type Checkpoint, openCheckpoint, requireQuorum } from "./checkpoint/checkpoint.js";
+export { type ProvedLeaf, verifyTlogProof } from "./audit/tlog-proof.js";
+export { type Checkpoint, openCheckpoint, requireFresh, requireQuorum } from "./checkpoint/checkpoint.js";
 export { parseTrust, type Trust } from "./checkpoint/trust.js";
 export type { Finding } from "./client/api.js";
 export type { Logged } from "./client/appender.js";

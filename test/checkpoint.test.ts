@@ -1,14 +1,9 @@
 import { createHash, createPublicKey, verify } from "node:crypto";
 import { describe, expect, test } from "vitest";
-import { checkpointText, signCheckpoint } from "../src/checkpoint/checkpoint.js";
-import {
-  COSIGNATURE,
-  cosignLine,
-  ED25519,
-  formatVerifierKey,
-  noteKey,
-  signLine,
-} from "../src/checkpoint/note.js";
+import { checkpointText } from "../src/checkpoint/body.js";
+import { signCheckpoint } from "../src/checkpoint/checkpoint.js";
+import { cosignLine } from "../src/checkpoint/cosignature.js";
+import { COSIGNATURE, ED25519, formatVerifierKey, noteKey, signLine } from "../src/checkpoint/note.js";
 import { openCheckpoint, parseTrust, requireQuorum } from "../src/verify.js";
 import { at, range, testKey, thrownBy } from "./support/receipts.js";
 
@@ -45,6 +40,7 @@ describe("a checkpoint", () => {
       time: 1_800_000_000,
       witnesses: [],
       quorumMet: true,
+      status: "logged",
     });
   });
 

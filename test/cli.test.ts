@@ -293,7 +293,7 @@ describe("prove and verify", () => {
     const action = await signReceipt({ type: "agent.action.v1" }, gateway);
     const renamed = { ...action, signature: { ...(action.signature as object), key_id: "other" } };
     async function faults(...files: unknown[][]) {
-      const verifier = new FileVerifier(undefined, [{ publicKey: gateway.key }]);
+      const verifier = new FileVerifier({ trust: undefined, keys: [{ publicKey: gateway.key }] });
       const codes = [];
       for (const file of files) {
         const verdict = await verifier.verify("file", [Buffer.from(jsonLines(file))]);

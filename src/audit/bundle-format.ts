@@ -1,7 +1,8 @@
 import * as v from "valibot";
 import { textOf } from "../crypto/bytes.js";
 import type { Proof } from "../merkle/verify.js";
-import { isObject, type Json } from "../receipt/json.js";
+import { isOfFormat } from "../receipt/document.js";
+import type { Json } from "../receipt/json.js";
 import { Count } from "../receipt/shape.js";
 
 // An evidence bundle is a JSON array: a header, then entries in log order. It holds nothing that goes unchecked.
@@ -72,7 +73,6 @@ export function bundleLine({ index, as, leaf, proof }: BundleEntry): string {
   return `{"index":${index},"${as}":${textOf(leaf)},"proof":${JSON.stringify(proof)}}`;
 }
 
-/** A receipt may have any fields, but it has a signature, and a header has none. */
 export function isBundleHeader(value: Json): boolean {
-  return isObject(value) && value.format === FORMAT && !("signature" in value);
+  return isOfFormat(value, FORMAT);
 }

@@ -4,8 +4,9 @@ import { utf8 } from "../crypto/bytes.js";
 import { CounterfoilError, within } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
 import { checkInclusion, type Memo, type Proof } from "../merkle/verify.js";
+import { checkVersion } from "../receipt/document.js";
 import { type Entry, readEntry } from "../receipt/entry.js";
-import { isObject, type Json, MAX_DEPTH, parseJson } from "../receipt/json.js";
+import { type Json, MAX_DEPTH, parseJson } from "../receipt/json.js";
 import { shaped } from "../receipt/shape.js";
 import { Splitter } from "../receipt/split.js";
 import type { Grant } from "../rules/keys.js";
@@ -16,6 +17,7 @@ import type { VerifiedReceipt } from "./receipts.js";
 
 export interface ProvedReceipt extends VerifiedReceipt {
   index: number;
+  proof: Proof;
   /** The registration under which its key signed. */
   signer: Pick<Grant, "name" | "role" | "id" | "index">;
 }
@@ -39,13 +41,14 @@ export interface VerifiedBundle extends BundleVerdict {
 export interface Admitted {
   index: number;
   entry: Entry;
+  proof: Proof;
   signer: Grant;
 }
 
-export function provedReceipt({ index, entry, signer }: Admitted): ProvedReceipt {
+export function provedReceipt({ index, entry, proof, signer }: Admitted): ProvedReceipt {
   const { name, role, id, publicKey } = signer;
   const registration = { name, role, id, index: signer.index };
-  return { index, receipt: entry.receipt, receiptHash: entry.hash, publicKey, signer: registration };
+  return { index, proof, receipt: entry.receipt, receiptHash: entry.hash, publicKey, signer: registration };
 }
 
 /**
@@ -87,15 +90,9 @@ export class BundleReader {
   #hasReceipt = false;
 
   constructor(header: Json, trust: Trust) {
-    if (!isObject(header) || !isBundleHeader(header)) {
+    if (!isBundleHeader(header))
       throw new CounterfoilError("unsupported_format", "this is not an evidence bundle: it has no header");
-    }
-    if (typeof header.version === "number" && header.version > BUNDLE_VERSION) {
-      throw new CounterfoilError(
-        "unsupported_version",
-        `the bundle has format version ${header.version}, and this release reads version ${BUNDLE_VERSION}; upgrade Counterfoil`,
-      );
-    }
+    checkVersion(header, "the bundle", BUNDLE_VERSION);
     this.#checkpoint = openCheckpoint(shaped(Header, header, "the bundle's header").checkpoint, trust);
     this.registry = new Registry(this.#checkpoint.origin, { excerpt: true });
     this.#rulebook = new Rulebook(new Map(), this.registry);
@@ -131,7 +128,7 @@ export class BundleReader {
     );
     for (const ruling of this.#rulebook.judge({ index, hash, claims, signer }))
       this.#rulings.set(`${ruling.index} ${ruling.topic}`, ruling);
-    return { index, entry, signer };
+    return { index, entry, proof, signer };
   }
 
   finish(): BundleVerdict {

@@ -1,4 +1,4 @@
-import { requireQuorum } from "../checkpoint/checkpoint.js";
+import { requireFresh } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { CounterfoilError, type Failure, failureOf } from "../errors.js";
 import { type Entry, readReceipt } from "../receipt/entry.js";
@@ -6,9 +6,11 @@ import { isSigningFailure } from "../receipt/formats/protect-mcp.js";
 import { type Json, parseJson } from "../receipt/json.js";
 import type { PinnedKey } from "../receipt/keys.js";
 import type { Chunks, Item } from "../receipt/split.js";
-import { receiptItems } from "../receipt/stream.js";
+import { peek, receiptItems } from "../receipt/stream.js";
 import { type Admitted, BundleReader, type BundleVerdict } from "./bundle.js";
 import { isBundleHeader } from "./bundle-format.js";
+import { isConflict, type ProvedConflict, readConflict } from "./conflict.js";
+import { judgeProofFile, type ProofVerdict, startsTlogProof } from "./proof-file.js";
 import { checkPinned } from "./receipts.js";
 import { type Placement, ReceiptSequence } from "./sequence.js";
 
@@ -25,10 +27,26 @@ export interface ReceiptsVerdict {
 }
 
 /** Either what a whole file proves, or everything that is wrong with it. */
-export type Verdict = { bundle: BundleVerdict } | { receipts: ReceiptsVerdict } | { problems: Problem[] };
+export type Verdict =
+  | { bundle: BundleVerdict }
+  | { receipts: ReceiptsVerdict }
+  | { proof: ProofVerdict }
+  | { conflict: ProvedConflict }
+  | { problems: Problem[] };
+
+export interface Expectations {
+  trust: Trust | undefined;
+  /** With `trust` too, the receipts in a bundle or a proof must be signed by one of these. */
+  keys: readonly PinnedKey[];
+  /** In seconds. */
+  maxAge?: number | undefined;
+  /** The entry that a C2SP proof is about, if it travels apart. */
+  entry?: Uint8Array | undefined;
+}
 
 /** A receipt that has passed its own checks. It proves nothing unless its file's verdict is good too. */
-export type Seen = { line: number } & ({ entry: Entry } | (Admitted & { as: "receipt" | "cited" }));
+export type Seen =
+  { entry: Entry; line: number } | { entry: Entry; index: number } | (Admitted & { as: "receipt" | "cited" });
 
 interface Judge {
   add(item: Item): void;
@@ -41,16 +59,13 @@ interface Reading {
   see: (seen: Seen) => void;
 }
 
-/** Judges files of either kind, receipts or a bundle, as streams. Chains may run on from one file to the next. */
+/** Judges files of any kind, as streams. Chains may run on from one file to the next. */
 export class FileVerifier {
-  readonly #trust: Trust | undefined;
-  readonly #keys: readonly PinnedKey[];
+  readonly #expected: Expectations;
   readonly #sequence = new ReceiptSequence();
 
-  /** With both, a bundle's receipts must also be signed by one of `keys`. */
-  constructor(trust: Trust | undefined, keys: readonly PinnedKey[]) {
-    this.#trust = trust;
-    this.#keys = keys;
+  constructor(expected: Expectations) {
+    this.#expected = expected;
   }
 
   async verify(name: string, chunks: Chunks, see: Reading["see"] = () => undefined): Promise<Verdict> {
@@ -58,7 +73,16 @@ export class FileVerifier {
     let judge: Judge | undefined;
     let line: number | undefined;
     try {
-      for await (const items of receiptItems(chunks)) {
+      const { start, all } = await peek(chunks, 64);
+      if (startsTlogProof(start)) {
+        const proof = await judgeProofFile(all, { ...this.#expected, trust: this.#trustFor("a C2SP proof") });
+        if (proof.entry) see({ entry: proof.entry, index: proof.index });
+        return { proof };
+      }
+      if (this.#expected.entry)
+        throw new CounterfoilError("usage", "--entry goes only with a .tlog-proof file");
+
+      for await (const items of receiptItems(all)) {
         for (const item of items) {
           line = item.line;
           if (judge) judge.add(item);
@@ -80,10 +104,16 @@ export class FileVerifier {
       value = parseJson(first.bytes);
     } catch (error) {
       // With keys, this is one bad line of a receipt file; it is reported below, and the others are judged.
-      if (this.#keys.length === 0) throw error;
+      if (this.#expected.keys.length === 0) throw error;
     }
     if (isBundleHeader(value)) return this.#bundleJudge(value, reading);
-    if (this.#keys.length === 0) {
+    if (isConflict(value)) return this.#conflictJudge(value);
+    if (this.#expected.maxAge !== undefined)
+      throw new CounterfoilError(
+        "usage",
+        "receipts have no checkpoint, so --max-age cannot be checked; get a bundle",
+      );
+    if (this.#expected.keys.length === 0) {
       throw new CounterfoilError(
         "no_trusted_key",
         'this is a receipt, not a bundle, and the key inside it proves nothing: pass its gateway\'s key with --key, or get a bundle with "counterfoil prove"',
@@ -96,25 +126,32 @@ export class FileVerifier {
 
   /** Stops at the first fault: later entries rest on earlier ones. */
   #bundleJudge(header: Json, { see }: Reading): Judge {
-    if (!this.#trust) {
-      throw new CounterfoilError(
-        "no_trusted_key",
-        "this is an evidence bundle: pass the log's trust file with --trust",
-      );
-    }
-    const reader = new BundleReader(header, this.#trust);
+    const trust = this.#trustFor("an evidence bundle");
+    const reader = new BundleReader(header, trust);
     return {
-      add: ({ line, bytes }) => {
+      add: ({ bytes }) => {
         const { as, ...admitted } = reader.read(bytes);
-        if (as === "receipt" && this.#keys.length > 0) checkPinned(admitted.entry, this.#keys);
-        if (as !== "control") see({ ...admitted, as, line });
+        if (as === "receipt" && this.#expected.keys.length > 0)
+          checkPinned(admitted.entry, this.#expected.keys);
+        if (as !== "control") see({ ...admitted, as });
       },
-      finish() {
+      finish: () => {
         const bundle = reader.finish();
-        requireQuorum(bundle.checkpoint);
+        requireFresh(bundle.checkpoint, trust, this.#expected.maxAge);
         return { bundle };
       },
     };
+  }
+
+  #conflictJudge(value: Json): Judge {
+    const conflict = readConflict(value, this.#trustFor("a conflict file"));
+    // Nothing after it can undo what it proves.
+    return { add: () => undefined, finish: () => ({ conflict }) };
+  }
+
+  #trustFor(what: string): Trust {
+    if (this.#expected.trust) return this.#expected.trust;
+    throw new CounterfoilError("no_trusted_key", `this is ${what}: pass the log's trust file with --trust`);
   }
 
   /** Goes on after a fault, so that every bad line is named. */
@@ -131,7 +168,7 @@ export class FileVerifier {
           const value = parseJson(bytes);
           if (isSigningFailure(value)) sequence.passThrough(value, place);
           const entry = readReceipt(value);
-          const { publicKey } = checkPinned(entry, this.#keys);
+          const { publicKey } = checkPinned(entry, this.#expected.keys);
           publicKeys.add(publicKey);
           placed[sequence.add(entry, publicKey, place)]++;
           see({ entry, line });

@@ -1,13 +1,13 @@
 import { equalBytes } from "../crypto/bytes.js";
 import { awaitedLater, CounterfoilError, type Failure, failureOf, present } from "../errors.js";
-import { HASH_BYTES, leafHash } from "../merkle/hash.js";
+import { leafHash } from "../merkle/hash.js";
 import { type Tile, TILE_WIDTH, tileAbove } from "../merkle/tile.js";
 import type { TreeHead } from "../merkle/verify.js";
 import { type Checked, type Refused, signerOf } from "../rules/check.js";
 import type { Grant } from "../rules/keys.js";
 import type { Registry } from "../rules/registry.js";
 import type { Ruled } from "../rules/rulebook.js";
-import { LogFault, type LogSource, rootAt, ServedTree } from "./served-tree.js";
+import { LogFault, type LogSource, ServedTree } from "./served-tree.js";
 
 /** Entry bundles that are being fetched and checked while an earlier one is replayed. */
 const BUNDLES_AHEAD = 8;
@@ -16,21 +16,14 @@ export interface Replay {
   source: LogSource;
   /** From a checkpoint that the caller has verified. */
   head: TreeHead;
-  /** What earlier replays saw. */
-  earlier: Earlier;
+  /** How many of its entries were replayed before. */
+  replayed: number;
+  /** A fault that was found among the tiles already. */
+  doubt: LogFault | undefined;
   /** As it stands after the entries that were replayed before. */
   registry: Registry;
   /** `check`, on any threads. */
   check(leaves: Uint8Array[]): Promise<(Checked | Refused)[]>;
-}
-
-export interface Earlier {
-  /** Trees that the log signed, all of which this one must extend. */
-  heads: readonly TreeHead[];
-  /** How many entries were replayed. */
-  replayed: number;
-  /** The leaf hashes of a level-0 tile, as they were then. They only serve to say where two histories part. */
-  leafHashes(tile: number): Uint8Array | undefined;
 }
 
 export interface Replayed extends Ruled {
@@ -45,12 +38,11 @@ export interface Replayed extends Ruled {
  * its key, and was admissible at its place. If it ends without a throw, they were all of them.
  */
 export async function* replay(options: Replay): AsyncGenerator<{ entries: Replayed[]; tile: Tile }> {
-  const { source, head, earlier, registry } = options;
+  const { source, head, registry } = options;
   if (head.size === 0) throw new LogFault("malformed", "the log has no genesis", 0);
   const tree = await ServedTree.open(source, head);
   // Once the hashes have failed nothing more is yielded, but reading goes on, to find the very entry if it can.
-  let doubt: LogFault | undefined;
-  for (const older of earlier.heads) doubt ??= await checkExtends(tree, older, earlier);
+  let { doubt } = options;
 
   async function load(from: number, to: number) {
     const [path, leaves, times] = await Promise.all([
@@ -62,7 +54,7 @@ export async function* replay(options: Replay): AsyncGenerator<{ entries: Replay
   }
   const ahead: ReturnType<typeof load>[] = [];
   try {
-    for (let next = earlier.replayed; ;) {
+    for (let next = options.replayed; ;) {
       while (ahead.length < BUNDLES_AHEAD && next < head.size) {
         const from = next;
         next = Math.min((tileAbove(from, 0) + 1) * TILE_WIDTH, head.size);
@@ -119,27 +111,4 @@ function inadmissible(index: number, { code, message }: Failure): LogFault {
   // An auditor has no use for the command that would have let it in.
   const cause = message.replace(/; (an admin can|sign with a new key).*/s, "");
   return new LogFault(isJunk ? "malformed" : code, `no log may admit it: ${cause}`, index);
-}
-
-/** Throws unless the tree extends the earlier one. If its tiles are at fault, that cannot be told, and it returns why. */
-async function checkExtends(
-  tree: ServedTree,
-  { size, root }: TreeHead,
-  earlier: Earlier,
-): Promise<LogFault | undefined> {
-  if (tree.size < size) {
-    const message = `the log was rolled back: it signed a tree of ${size} entries before, and now one of ${tree.size}`;
-    throw new LogFault("inconsistent_log", message, tree.size, size);
-  }
-  const { tiles, fault } = await tree.path(size);
-  if (fault || equalBytes(rootAt(size, tiles), root)) return fault;
-
-  const fork = `the log has forked: this tree does not extend the one of ${size} entries that it signed before`;
-  for (let first = 0; first < earlier.replayed; first += TILE_WIDTH) {
-    const before = earlier.leafHashes(first / TILE_WIDTH) ?? new Uint8Array();
-    const now = present((await tree.path(first)).tiles[0]).hashes();
-    const at = before.findIndex((byte, i) => byte !== now[i]);
-    if (at >= 0) throw new LogFault("inconsistent_log", fork, first + Math.floor(at / HASH_BYTES));
-  }
-  throw new LogFault("inconsistent_log", fork, earlier.replayed < size ? earlier.replayed : 0, size);
 }

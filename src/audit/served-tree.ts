@@ -4,12 +4,14 @@ import { HASH_BYTES } from "../merkle/hash.js";
 import { Prover } from "../merkle/prover.js";
 import * as tiles from "../merkle/tile.js";
 import { Tile, TILE_HEIGHT, TILE_WIDTH } from "../merkle/tile.js";
-import type { TreeHead } from "../merkle/verify.js";
+import type { Proof, TreeHead } from "../merkle/verify.js";
 
 /** A log as c2sp.org/tlog-tiles lays it out: a server, or a folder. Nothing that it returns is believed. */
 export interface LogSource {
   /** `checkpoint`, or a path under `tile/`. Undefined if there is no such file. */
   read(path: string): Promise<Uint8Array | undefined>;
+  /** A server's newest checkpoint, which its quorum may not have seen. Undefined unless the server is a ledger. */
+  newest?(): Promise<string | undefined>;
   /** When the operator says that these entries were logged, if it says. */
   loggedTimes?(from: number, to: number): Promise<number[] | undefined>;
 }
@@ -20,8 +22,10 @@ export class LogFault extends CounterfoilError {
   /** Exclusive. */
   readonly end: number;
 
-  constructor(code: ErrorCode, message: string, index: number, end = index + 1) {
-    super(code, `${end === index + 1 ? `entry ${index}` : `entries ${index} to ${end - 1}`}: ${message}`);
+  constructor(code: ErrorCode, message: string, index: number, end = index + 1, conflict?: string) {
+    super(code, `${end === index + 1 ? `entry ${index}` : `entries ${index} to ${end - 1}`}: ${message}`, {
+      conflict,
+    });
     this.index = index;
     this.end = end;
   }
@@ -55,11 +59,10 @@ export class ServedTree {
     tree.#edge = await Promise.all(
       tiles.LEVELS.map((level) => tree.#read(level, tiles.tileAbove(size, level))),
     );
-    tree.#hasSignedRoot = equalBytes(rootAt(size, tree.#edge), root);
+    tree.#hasSignedRoot = equalBytes(new Prover(size, (level) => present(tree.#edge[level])).root(), root);
     return tree;
   }
 
-  /** For a leaf up to and including `size`. */
   async path(leaf: number): Promise<TilePath> {
     const path = await Promise.all(
       tiles.LEVELS.map((level) => this.#tile(level, tiles.tileAbove(leaf, level))),
@@ -82,6 +85,15 @@ export class ServedTree {
       ? undefined
       : new LogFault("bad_proof", `they ${UNSIGNED} signed checkpoint`, 0, this.size);
     return { tiles: path, fault };
+  }
+
+  /** What `prefixRoot` needs, for 0 < size < this tree's. It throws if the tiles are not the signed tree's. */
+  async prefix(size: number): Promise<Proof> {
+    const { tiles: path, fault } = await this.path(size - 1);
+    if (fault) throw fault;
+    const tileAt = (level: number, index: number) =>
+      present((index === tiles.tileAbove(size - 1, level) ? path : this.#edge)[level]);
+    return new Prover(this.size, tileAt).prefix(size);
   }
 
   /** The entries under a level-0 tile, as served: they may be too few. */
@@ -131,8 +143,3 @@ export class ServedTree {
 }
 
 const UNSIGNED = "were changed, or a tile is damaged: their hashes do not give the one in the";
-
-/** The root of the first `size` leaves, from the path of leaf `size`. */
-export function rootAt(size: number, path: readonly Tile[]): Uint8Array {
-  return new Prover(size, (level) => present(path[level])).root();
-}

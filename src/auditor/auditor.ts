@@ -1,15 +1,8 @@
 import { replay, type Replayed } from "../audit/replay.js";
-import { LogFault, type LogSource } from "../audit/served-tree.js";
-import {
-  type Checkpoint,
-  openCheckpoint,
-  parseCheckpointText,
-  requireQuorum,
-} from "../checkpoint/checkpoint.js";
-import { parseNote } from "../checkpoint/note.js";
-import type { Trust } from "../checkpoint/trust.js";
-import { base64, equalBytes, textOf } from "../crypto/bytes.js";
-import { CounterfoilError, present, within } from "../errors.js";
+import { LogFault } from "../audit/served-tree.js";
+import type { Checkpoint } from "../checkpoint/checkpoint.js";
+import { base64 } from "../crypto/bytes.js";
+import { present } from "../errors.js";
 import { tileAbove } from "../merkle/tile.js";
 import { CheckPool, slicesOf } from "../pool/pool.js";
 import { boundsTime, type Facets, facetsOf, type Filter, isInPeriod, matcherOf } from "../rules/filter.js";
@@ -18,6 +11,7 @@ import { type Fact, known, Rulebook } from "../rules/rulebook.js";
 import type { Scratch, Table } from "../store/scratch.js";
 import { Chains } from "./chains.js";
 import { Findings } from "./findings.js";
+import { type HeadOptions, Heads, readHead } from "./heads.js";
 import { type Listed, Tallies } from "./tallies.js";
 
 /** Entries whose state is held in memory between writes. */
@@ -26,7 +20,7 @@ const FLUSH_EVERY = 4096;
 /** It is written with each batch of state, so an audit that is cut off goes on where its state ends. */
 interface Progress {
   /**
-   * The checkpoints that the next must extend: the last that was audited to its end, and any seen since.
+   * The checkpoints that the next must fit: the last that was audited to its end, and any seen since.
    * So a log cannot take one back by withholding its tiles, and once it has forked no later tree passes.
    */
   notes: string[];
@@ -36,9 +30,7 @@ interface Progress {
   filter: string;
 }
 
-export interface AuditOptions {
-  source: LogSource;
-  trust: Trust;
+export interface AuditOptions extends HeadOptions {
   scratch: Scratch;
   /** With one, the entries that match are listed. */
   filter?: Filter | undefined;
@@ -56,6 +48,7 @@ export class Auditor {
   readonly findings: Findings;
   readonly chains: Chains;
   readonly tallies: Tallies;
+  readonly heads: Heads;
   readonly #options: AuditOptions;
   readonly #progress: Table<Progress>;
   readonly #leafHashes: Table<string>;
@@ -71,6 +64,7 @@ export class Auditor {
     this.findings = new Findings(scratch);
     this.chains = new Chains(scratch);
     this.tallies = new Tallies(scratch, this.facts);
+    this.heads = new Heads(options);
     this.#options = options;
     this.#hasTerms = matcherOf({ ...options.filter, since: undefined, until: undefined });
     this.#progress = scratch.table("progress");
@@ -92,37 +86,35 @@ export class Auditor {
     return this.#progress.get("")?.notes ?? [];
   }
 
-  /** Audits all that is new, up to the source's checkpoint. After an error of kind "false", only close it. */
-  async catchUp(onProgress: (done: number, total: number) => void): Promise<Checkpoint> {
+  /**
+   * Audits all that is new and has its quorum, for which it waits up to `waitMs`. After an error of kind "false",
+   * only close it.
+   */
+  async catchUp(onProgress: (done: number, total: number) => void, waitMs = 0): Promise<Checkpoint> {
     const { source, scratch, filter } = this.#options;
-    const head = await this.#readCheckpoint();
     const progress = this.#progress.get("") ?? { notes: [], replayed: 0, listedFrom: 0, filter: "" };
-    const start = progress.replayed;
-    const heads = progress.notes.map((note) => parseCheckpointText(parseNote(note).text));
-    const earlier = {
-      heads,
-      replayed: start,
-      leafHashes: (tile: number) => base64.decode(this.#leafHashes.get(tile) ?? ""),
+    const { notes, replayed: start } = progress;
+    const save = async (changes: Partial<Progress>) => {
+      this.#progress.set("", Object.assign(progress, changes));
+      await scratch.flush({ sync: true });
     };
-    const { origin = head.origin } = heads[0] ?? {};
-    if (origin !== head.origin)
-      throw new CounterfoilError("usage", `this state is of the log ${origin}, not of ${head.origin}`);
+    const keep = async (next: string[]) => {
+      if (next.join() !== progress.notes.join()) await save({ notes: next });
+    };
+    const leafHashes = (tile: number) => base64.decode(this.#leafHashes.peek(tile) ?? "");
+    const { head, doubt } = await this.heads.choose({ notes, replayed: start, leafHashes, keep }, waitMs);
 
     if (progress.filter !== JSON.stringify(filter ?? null)) {
       await this.#clearLists();
-      Object.assign(progress, { listedFrom: start, filter: JSON.stringify(filter ?? null) });
+      await save({ listedFrom: start, filter: JSON.stringify(filter ?? null) });
     }
-    if (!heads.some(({ size, root }) => size === head.size && equalBytes(root, head.root)))
-      progress.notes.push(head.note);
-    this.#progress.set("", progress);
-    await scratch.flush({ sync: true });
 
     const { registry, pool } = (this.#session ??= await this.#startSession(head.origin));
     const rulebook = new Rulebook(this.facts, registry);
     const check = async (leaves: Uint8Array[]) =>
       (await Promise.all(slicesOf(leaves).map((slice) => pool.check(slice)))).flat();
 
-    for await (const { entries, tile } of replay({ source, head, earlier, registry, check })) {
+    for await (const { entries, tile } of replay({ source, head, replayed: start, doubt, registry, check })) {
       for (const entry of entries) this.#take(entry, rulebook);
       this.#leafHashes.set(tileAbove(progress.replayed, 0), base64.encode(tile.hashes()));
       progress.replayed += entries.length;
@@ -130,8 +122,8 @@ export class Auditor {
       if (progress.replayed % FLUSH_EVERY === 0) await scratch.flush();
       onProgress(progress.replayed - start, head.size - start);
     }
-    this.#progress.set("", { ...progress, notes: [head.note] });
-    await scratch.flush({ sync: true });
+    const audited = [head.note, ...progress.notes.filter((note) => readHead(note).size > head.size)];
+    await (progress.replayed > start ? save({ notes: audited }) : keep(audited));
     return head;
   }
 
@@ -170,17 +162,6 @@ export class Auditor {
 
   async #clearLists(): Promise<void> {
     await Promise.all([this.matches.clear(), this.undated.clear()]);
-  }
-
-  async #readCheckpoint(): Promise<Checkpoint> {
-    const bytes = await this.#options.source.read("checkpoint");
-    if (!bytes) throw new CounterfoilError("not_found", "there is no checkpoint there, so it is not a log");
-    const checkpoint = openCheckpoint(
-      within("the checkpoint", () => textOf(bytes)),
-      this.#options.trust,
-    );
-    requireQuorum(checkpoint);
-    return checkpoint;
   }
 
   async #startSession(origin: string): Promise<{ registry: Registry; pool: CheckPool }> {

@@ -1,19 +1,13 @@
-import { base64 } from "../crypto/bytes.js";
 import type { Signer } from "../crypto/index.js";
 import { CounterfoilError, quote } from "../errors.js";
-import { HASH_BYTES } from "../merkle/hash.js";
 import type { TreeHead } from "../merkle/verify.js";
-import {
-  checkSignature,
-  COSIGNATURE,
-  cosignedAt,
-  cosignLine,
-  noteKey,
-  parseNote,
-  signaturesBy,
-  signLine,
-} from "./note.js";
+import { checkpointText, parseCheckpointText } from "./body.js";
+import { cosignedAt, cosignLine } from "./cosignature.js";
+import { checkSignature, COSIGNATURE, noteKey, parseNote, signaturesBy, signLine } from "./note.js";
 import { meetsQuorum, type Trust } from "./trust.js";
+
+/** How far ahead of the verifier's clock a signed time may be, and still show that a checkpoint is recent. */
+const CLOCK_SKEW_SECONDS = 300;
 
 /** A tree head with the note that signs it (c2sp.org/tlog-checkpoint). */
 export interface SignedHead extends TreeHead {
@@ -25,14 +19,12 @@ export interface SignedHead extends TreeHead {
 
 /** A checkpoint that a trusted log signed. */
 export interface Checkpoint extends SignedHead {
-  /** The trust file's witnesses that cosigned it, and when. */
+  /** The trust file's witnesses that cosigned it, and when. A time of 0 does not say when. */
   readonly witnesses: readonly { name: string; time: number }[];
   /** False only if the trust file has a quorum and these witnesses do not make it. */
   readonly quorumMet: boolean;
-}
-
-export function checkpointText(origin: string, { size, root }: TreeHead): string {
-  return `${origin}\n${size}\n${base64.encode(root)}\n`;
+  /** Witnessed only if the trust file has a quorum and they do. */
+  readonly status: "logged" | "witnessed";
 }
 
 /** The log signs twice with one key: a plain line for every C2SP client, and a cosignature that adds the time. */
@@ -62,15 +54,17 @@ export function openCheckpoint(signed: string, trust: Trust): Checkpoint {
   const time = cosignedAt(note, noteKey(origin, COSIGNATURE, log.publicKey));
 
   const witnesses = trust.witnesses.flatMap(({ name, key }) => {
-    // A witness whose algorithm we cannot check counts for nothing.
-    const at = key.type === COSIGNATURE ? cosignedAt(note, key) : undefined;
+    const at = cosignedAt(note, key);
     return at === undefined ? [] : [{ name, time: at }];
   });
-  const quorumMet = meetsQuorum(
-    trust,
-    witnesses.map(({ name }) => name),
-  );
-  return { origin, size, root, note: signed, time, witnesses, quorumMet };
+  const quorumMet = meetsQuorum(trust, witnesses);
+  const status = quorumMet && trust.quorum !== "none" ? "witnessed" : "logged";
+  return { origin, size, root, note: signed, time, witnesses, quorumMet, status };
+}
+
+/** Verifies the log's signature alone, so that a false line under a witness's name cannot excuse the log. */
+export function openSignedHead(signed: string, { logs }: Pick<Trust, "logs">): SignedHead {
+  return openCheckpoint(signed, { logs, witnesses: [], groups: [], quorum: "none" });
 }
 
 export function requireQuorum(checkpoint: Checkpoint): void {
@@ -82,21 +76,35 @@ export function requireQuorum(checkpoint: Checkpoint): void {
   );
 }
 
-/** Reads without verifying. Lines after the third are signed but mean nothing to us. */
-export function parseCheckpointText(text: string): TreeHead & { origin: string } {
-  const [origin, size = "", encodedRoot = "", ...rest] = text.slice(0, -1).split("\n");
-  const root = base64.decode(encodedRoot, HASH_BYTES);
-  if (
-    !origin ||
-    !/^(0|[1-9]\d*)$/.test(size) ||
-    !Number.isSafeInteger(Number(size)) ||
-    !root ||
-    rest.includes("")
-  ) {
-    throw new CounterfoilError(
-      "bad_checkpoint",
-      "the checkpoint's lines are not an origin, a size and a root",
+/**
+ * Throws unless the quorum is met, and with `maxAge`, by cosignatures of the last so many seconds, which a log that
+ * is frozen at an old tree cannot arrange. Under "quorum none", the log's own time or any witness's will do.
+ */
+export function requireFresh(
+  checkpoint: Checkpoint,
+  trust: Trust,
+  maxAge: number | undefined,
+  now = Date.now(),
+): void {
+  requireQuorum(checkpoint);
+  if (maxAge === undefined) return;
+  const seconds = Math.floor(now / 1000);
+  const isDated = (time: number) => time > 0 && time <= seconds + CLOCK_SKEW_SECONDS;
+  const dated = checkpoint.witnesses.filter(({ time }) => isDated(time));
+  const isQuorumSince = (since: number) =>
+    meetsQuorum(
+      trust,
+      dated.filter(({ time }) => time >= since),
     );
-  }
-  return { origin, size: Number(size), root };
+  const isWitnessed = checkpoint.status === "witnessed";
+  const times = [...dated.map(({ time }) => time), isWitnessed ? 0 : (checkpoint.time ?? 0)];
+  const age = seconds - Math.max(...times.filter(isDated).filter(isQuorumSince));
+  if (age <= maxAge) return;
+
+  const by = isWitnessed ? "cosigned by a quorum" : "signed";
+  const found = Number.isFinite(age)
+    ? `was last ${by} ${age} seconds ago, and the limit is ${maxAge}`
+    : `was ${by} at no stated time, or at one that is ahead of this clock`;
+  const cause = isWitnessed ? "the log may be frozen" : "a log without witnesses signs only when it grows";
+  throw new CounterfoilError("stale_checkpoint", `the checkpoint ${found}; ${cause}`);
 }

@@ -1,11 +1,19 @@
-import { base64, concat, equalBytes, hex, readUint64, uint64, utf8 } from "../crypto/bytes.js";
+import { base64, concat, equalBytes, hex, utf8 } from "../crypto/bytes.js";
 import { sha256, type Signer, verifySignature } from "../crypto/index.js";
-import { CounterfoilError, quote } from "../errors.js";
+import { ML_DSA_44_KEY_BYTES } from "../crypto/ml-dsa.js";
+import { CounterfoilError, present, quote } from "../errors.js";
 
-// Signed notes (c2sp.org/signed-note) and their timestamped form (c2sp.org/tlog-cosignature).
+// Signed notes (c2sp.org/signed-note).
 
 export const ED25519 = 0x01;
 export const COSIGNATURE = 0x04;
+export const ML_DSA_44 = 0x06;
+
+const KEY_BYTES: Record<number, number> = {
+  [ED25519]: 32,
+  [COSIGNATURE]: 32,
+  [ML_DSA_44]: ML_DSA_44_KEY_BYTES,
+};
 
 const MAX_NOTE_LENGTH = 1 << 20;
 const MAX_SIGNATURES = 100;
@@ -46,6 +54,9 @@ export function parseVerifierKey(text: string): NoteKey {
       "not a verifier key (NAME+ID+KEY), or its ID does not match its key",
     );
   }
+  const length = KEY_BYTES[key.type] ?? key.publicKey.length;
+  if (key.publicKey.length !== length)
+    throw new CounterfoilError("malformed", `a verifier key of type ${key.type} has ${length} bytes`);
   return key;
 }
 
@@ -83,26 +94,8 @@ export function checkSignature(note: Note, key: NoteKey): void {
   }
 }
 
-/** When `key` cosigned the note, in Unix seconds; undefined if it did not. A false line of that key throws. */
-export function cosignedAt(note: Note, key: NoteKey): number | undefined {
-  const times = signaturesBy(note, key).map((signature) => {
-    const time = readUint64(signature);
-    const message = cosignedMessage(note.text, time);
-    if (!Number.isSafeInteger(time) || !verifySignature(signature.subarray(8), message, key.publicKey)) {
-      throw new CounterfoilError("bad_checkpoint", `the checkpoint's cosignature by ${key.name} is false`);
-    }
-    return time;
-  });
-  return times.length > 0 ? Math.max(...times) : undefined;
-}
-
 export async function signLine(text: string, name: string, signer: Signer): Promise<string> {
-  return formatLine(noteKey(name, ED25519, signer.publicKey), [await signer.sign(utf8(text))]);
-}
-
-export async function cosignLine(text: string, time: number, name: string, signer: Signer): Promise<string> {
-  const signature = await signer.sign(cosignedMessage(text, time));
-  return formatLine(noteKey(name, COSIGNATURE, signer.publicKey), [uint64(time), signature]);
+  return formatLine(noteKey(name, ED25519, signer.publicKey), await signer.sign(utf8(text)));
 }
 
 /** The lines that claim to be this key's, unchecked. */
@@ -112,12 +105,13 @@ export function signaturesBy(note: Note, key: NoteKey): Uint8Array[] {
     .map((line) => line.signature);
 }
 
-function cosignedMessage(text: string, time: number): Uint8Array {
-  return utf8(`cosignature/v1\ntime ${time}\n${text}`);
+/** The first of them as text, for a note whose lines of that key have been checked. */
+export function lineOf(note: Note, key: NoteKey): string {
+  return formatLine(key, present(signaturesBy(note, key)[0]));
 }
 
-function formatLine(key: NoteKey, parts: Uint8Array[]): string {
-  return `— ${key.name} ${base64.encode(concat([key.id, ...parts]))}\n`;
+export function formatLine(key: NoteKey, signature: Uint8Array): string {
+  return `— ${key.name} ${base64.encode(concat([key.id, signature]))}\n`;
 }
 
 function malformedNote(reason: string): CounterfoilError {

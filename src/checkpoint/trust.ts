@@ -1,39 +1,47 @@
 import { equalBytes } from "../crypto/bytes.js";
 import { CounterfoilError, quote, within } from "../errors.js";
-import { COSIGNATURE, ED25519, formatVerifierKey, type NoteKey, parseVerifierKey } from "./note.js";
+import { ED25519, formatVerifierKey, type NoteKey, parseVerifierKey } from "./note.js";
+
+export interface TrustedWitness {
+  /** It means something only in this file. */
+  name: string;
+  key: NoteKey;
+  url?: string;
+}
 
 /** Whom a verifier believes: a parsed trust file (c2sp.org/tlog-policy). */
 export interface Trust {
   logs: { key: NoteKey; url?: string }[];
-  witnesses: { name: string; key: NoteKey; url?: string }[];
+  witnesses: TrustedWitness[];
   /** In the file's order, so each group comes after its members. */
   groups: { name: string; needed: number; members: string[] }[];
   /** A witness, a group, or "none". */
   quorum: string;
 }
 
-/** Trust in one log alone. */
-export function trustInLog(key: NoteKey): Trust {
-  return { logs: [{ key }], witnesses: [], groups: [], quorum: "none" };
-}
-
 export function formatLogTrust(key: NoteKey): string {
   return `log ${formatVerifierKey(key)}\nquorum none\n`;
 }
 
-export function meetsQuorum(trust: Trust, cosigners: readonly string[]): boolean {
-  const met = new Set(["none", ...cosigners]);
+export function meetsQuorum(trust: Trust, cosigners: readonly { name: string }[]): boolean {
+  const met = new Set(["none", ...cosigners.map(({ name }) => name)]);
   for (const { name, needed, members } of trust.groups) {
     if (members.filter((member) => met.has(member)).length >= needed) met.add(name);
   }
   return met.has(trust.quorum);
 }
 
+export const LINE_END = /\r\n?|\n/;
+
+/** Trimming also takes the byte-order mark that some editors add. */
+export function wordsOf(line: string): string[] {
+  return line.trim().split(/[ \t]+/);
+}
+
 export function parseTrust(text: string): Trust {
   const trust: Trust = { logs: [], witnesses: [], groups: [], quorum: "" };
-  text.split(/\r\n?|\n/).forEach((line, i) => {
-    // Trimming also takes the byte-order mark that some editors add.
-    const [keyword = "", ...fields] = line.trim().split(/[ \t]+/);
+  text.split(LINE_END).forEach((line, i) => {
+    const [keyword = "", ...fields] = wordsOf(line);
     if (keyword === "" || keyword.startsWith("#")) return;
     within(`line ${i + 1} of the trust file`, () => addLine(trust, keyword, fields), "usage");
   });
@@ -51,7 +59,8 @@ function addLine(trust: Trust, keyword: string, fields: string[]): void {
     trust.logs.push({ key, url: fields[1] });
   } else if (keyword === "witness" && fields.length <= 3) {
     const key = newKey(trust, second);
-    if (key.type === ED25519) throw invalid("a witness needs a cosignature key (type 0x04), not a log's");
+    if (key.type === ED25519)
+      throw invalid("a witness needs a cosignature key (type 0x04 or 0x06), not a log's");
     trust.witnesses.push({ name: newName(trust, first), key, url: rest[0] });
   } else if (keyword === "group" && rest.length > 0) {
     const needed =
@@ -77,9 +86,6 @@ function addLine(trust: Trust, keyword: string, fields: string[]): void {
 /** No key is listed twice, so no party counts twice and a log's own time line never counts as a witness. */
 function newKey(trust: Trust, text: string): NoteKey {
   const key = parseVerifierKey(text);
-  if ([ED25519, COSIGNATURE].includes(key.type) && key.publicKey.length !== 32) {
-    throw invalid("an Ed25519 key has 32 bytes");
-  }
   if ([...trust.logs, ...trust.witnesses].some((listed) => equalBytes(listed.key.publicKey, key.publicKey))) {
     throw invalid("this public key is already listed; logs and witnesses each need their own");
   }

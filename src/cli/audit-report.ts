@@ -1,10 +1,11 @@
+import { LogFault } from "../audit/served-tree.js";
 import type { Auditor } from "../auditor/auditor.js";
 import type { GatewayFileCheck } from "../auditor/gateway-files.js";
 import type { OwnFiles } from "../auditor/own-files.js";
 import type { RecordCheck } from "../auditor/records.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { base64 } from "../crypto/bytes.js";
-import type { Failure } from "../errors.js";
+import { type CounterfoilError, failureOf } from "../errors.js";
 import type { Filter } from "../rules/filter.js";
 import {
   findingSections,
@@ -13,8 +14,9 @@ import {
   type Section,
   wholeLogSections,
 } from "./audit-sections.js";
+import { conflictAdvice } from "./conflict-file.js";
 import { describeFilter } from "./filters.js";
-import { count, describeFailure, EXIT, signingOf } from "./output.js";
+import { count, describeFailure, EXIT, signingClaims, signingOf } from "./output.js";
 
 /** What was asked of an audit besides the log's soundness. */
 export interface Checks {
@@ -37,12 +39,17 @@ export interface Report {
 }
 
 export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, checks: Checks): Promise<Report> {
-  const { origin, size } = checkpoint;
-  const { signed_at: signedAt, witnesses } = signingOf(checkpoint);
-  const from = auditor.listedFrom;
+  const claims = signingClaims(checkpoint);
+  const { listedFrom: from, heads } = auditor;
   const established = [
-    `the log ${origin} signed a tree of ${count(size, "entry", "entries")}${signedAt ? `, at ${signedAt} by its own clock` : ""}`,
-    ...witnesses.map((witness) => `the witness ${witness.name} cosigned it at ${witness.time}`),
+    ...claims.established,
+    ...heads.views.flatMap(({ name, held, problem }) =>
+      held && !problem
+        ? [
+            `the witness ${name} now holds a tree of ${count(held.size, "entry", "entries")}, of the same history`,
+          ]
+        : [],
+    ),
     ...(from > 0
       ? [`that tree extends the one of ${count(from, "entry", "entries")} that was audited before`]
       : []),
@@ -57,8 +64,11 @@ export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, check
       ? []
       : ["that gateways logged all that they signed: --receipts compares their own files"]),
     ...(checks.records ? [] : ["that every action has a receipt: --records compares your own rows"]),
-    ...(witnesses.length === 0 ? ["that others were shown the same log: no witness cosigned it"] : []),
-    "that this is the log's newest tree",
+    ...claims.open,
+    ...heads.views.flatMap(({ name, problem }) =>
+      problem ? [`which history the witness ${name} holds now: ${problem}`] : [],
+    ),
+    "that this is the log's newest tree: --max-age bounds how old it may be",
     "when entries were logged: those times are the operator's word",
   ];
   const report = await reportOf(auditor, checkpoint, checks, [
@@ -80,14 +90,23 @@ export function updateReport(auditor: Auditor, checkpoint: Checkpoint, checks: C
   return reportOf(auditor, checkpoint, checks, []);
 }
 
-export function failedReport(failure: Failure, index: number | undefined, checkpoints: string[]): Report {
-  const data = { verified: false, error: { ...failure, index }, checkpoints };
+export function failedReport(
+  error: CounterfoilError,
+  checkpoints: string[],
+  conflictFile: string | undefined,
+): Report {
+  const index = error instanceof LogFault ? error.index : undefined;
   return {
     exitCode: EXIT.false,
-    headline: `FAILED: ${describeFailure(failure)}`,
-    data,
+    headline: `FAILED: ${describeFailure(error)}`,
+    data: {
+      verified: false,
+      error: { ...failureOf(error), index },
+      checkpoints,
+      conflict_file: conflictFile,
+    },
     sections: [],
-    statements: [],
+    statements: conflictAdvice(conflictFile).map((advice) => ({ title: "Evidence", items: [advice] })),
     checkpoints,
   };
 }
@@ -99,7 +118,7 @@ async function reportOf(
   more: Section[],
 ): Promise<Report> {
   const { origin, size, root, note } = checkpoint;
-  const { listedFrom: from, findings } = auditor;
+  const { listedFrom: from, findings, heads } = auditor;
   const sections = [...findingSections(auditor), ...(filter ? matchSections(auditor, filter) : []), ...more];
 
   const alarms = [];
@@ -107,6 +126,9 @@ async function reportOf(
   const summary = [
     count(size, "entry", "entries") + (from > 0 ? ` (${size - from} new)` : ""),
     findings.openCount === 0 ? "no open findings" : count(findings.openCount, "open finding"),
+    ...(heads.unwitnessed > 0
+      ? [`${count(heads.unwitnessed, "newer entry", "newer entries")} not yet witnessed or audited`]
+      : []),
     ...new Set(alarms.flatMap(({ summary }) => summary ?? [])),
   ];
   return {
@@ -119,6 +141,12 @@ async function reportOf(
       tree_size: size,
       root_hash: base64.encode(root),
       ...signingOf(checkpoint),
+      witnesses_asked: heads.views.map(({ name, held, problem }) => ({
+        name,
+        tree_size: held?.size,
+        problem,
+      })),
+      unwitnessed: heads.unwitnessed,
       checkpoint: note,
       new_from: from,
       open_findings: findings.openCount,

@@ -1,26 +1,30 @@
 import { access, constants } from "node:fs/promises";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { LogFault, type LogSource } from "../audit/served-tree.js";
+import type { LogSource } from "../audit/served-tree.js";
 import { Auditor } from "../auditor/auditor.js";
 import { folderSource } from "../auditor/folder-source.js";
 import { GatewayFileCheck } from "../auditor/gateway-files.js";
 import { type OwnFile, OwnFiles } from "../auditor/own-files.js";
 import { RecordCheck } from "../auditor/records.js";
 import { openState } from "../auditor/state.js";
-import type { Checkpoint } from "../checkpoint/checkpoint.js";
+import { type Checkpoint, requireFresh } from "../checkpoint/checkpoint.js";
+import type { Trust } from "../checkpoint/trust.js";
 import { httpSource } from "../client/log-source.js";
+import { Transport } from "../client/transport.js";
 import { CounterfoilError, failureOf, messageOf } from "../errors.js";
 import { replaceFile } from "../keyfile/files.js";
 import { splitStream } from "../receipt/split.js";
 import { receiptItems } from "../receipt/stream.js";
 import { asHtml, asJson, asText } from "./audit-formats.js";
 import { type Checks, failedReport, fullReport, type Report, updateReport } from "./audit-report.js";
+import { saveConflict } from "./conflict-file.js";
 import { type ConnectOptions, FIRST_CONTACT, locate, withAdvice } from "./connect.js";
 import { type FilterOptions, readFilter } from "./filters.js";
 import { chunksOf, nameOf } from "./inputs.js";
 import { describeFailure, EXIT, warn, write } from "./output.js";
 import { startProgress } from "./progress.js";
+import { webhookAt } from "./webhook.js";
 
 interface AuditOptions extends ConnectOptions, FilterOptions {
   tiles?: string;
@@ -30,9 +34,28 @@ interface AuditOptions extends ConnectOptions, FilterOptions {
   html?: string;
   records?: string[];
   receipts?: string[];
+  wait: number;
+  webhook?: string;
 }
 
 export async function audit(options: AuditOptions): Promise<void> {
+  const alert = webhookAt(options.webhook);
+  const failed = (error: unknown, conflictFile?: string) => {
+    const { code = "internal", conflict } = error instanceof CounterfoilError ? error : {};
+    const message = `the audit failed: ${messageOf(error)}`;
+    return alert({ event: "audit_failed", code, message, conflict_file: conflictFile, conflict });
+  };
+  try {
+    await start(options, failed);
+  } catch (error) {
+    await failed(error);
+    throw error;
+  }
+}
+
+type OnFalse = (error: CounterfoilError, conflictFile: string | undefined) => Promise<void>;
+
+async function start(options: AuditOptions, onFalse: OnFalse): Promise<void> {
   const filter = await readFilter(options);
   // Now, and not after an hour's work.
   if (options.html !== undefined) await access(dirname(options.html), constants.W_OK);
@@ -48,6 +71,7 @@ export async function audit(options: AuditOptions): Promise<void> {
   const auditor = new Auditor({
     source,
     trust,
+    maxAge: options.maxAge,
     scratch,
     filter,
     observe(entry, facets) {
@@ -60,17 +84,19 @@ export async function audit(options: AuditOptions): Promise<void> {
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.once(signal, () => process.exit());
   process.exitCode = EXIT.unchecked;
   try {
-    await run(auditor, checks, options);
+    await run(auditor, checks, { ...options, trust }, onFalse);
   } finally {
     await auditor.close();
     await scratch.close();
   }
 }
 
-async function run(auditor: Auditor, checks: Checks, options: AuditOptions): Promise<void> {
+type RunOptions = Omit<AuditOptions, "trust"> & { trust: Trust };
+
+async function run(auditor: Auditor, checks: Checks, options: RunOptions, onFalse: OnFalse): Promise<void> {
   const progress = await startProgress("entries");
-  const catchUp = () =>
-    auditor.catchUp((done, total) => progress.show(done, total)).finally(() => progress.clear());
+  const catchUp = (waitMs = 0) =>
+    auditor.catchUp((done, total) => progress.show(done, total), waitMs).finally(() => progress.clear());
   const files = (paths: string[] = [], split: typeof splitStream): OwnFile[] =>
     paths.map((path) => ({ name: nameOf(path), items: split(chunksOf(path)) }));
 
@@ -88,7 +114,12 @@ async function run(auditor: Auditor, checks: Checks, options: AuditOptions): Pro
 
   try {
     await checks.records?.load(checks.files, files(options.records, splitStream));
-    let checkpoint = await catchUp();
+    let checkpoint = await catchUp(options.wait * 1000);
+    if ((checks.records ?? checks.receipts) && auditor.heads.unwitnessed > 0) {
+      const message =
+        "the newest entries are not witnessed yet, so your files would seem to hold more than the log";
+      throw new CounterfoilError("quorum_not_met", message);
+    }
     await checks.receipts?.compare(
       checks.files,
       files(options.receipts, receiptItems),
@@ -99,33 +130,32 @@ async function run(auditor: Auditor, checks: Checks, options: AuditOptions): Pro
     await auditor.markReported();
 
     while (options.follow) {
-      checkpoint = await nextCheckpoint(checkpoint, catchUp, options.interval);
+      checkpoint = await nextCheckpoint(checkpoint, catchUp, options);
       await publish(await updateReport(auditor, checkpoint, checks));
       await auditor.markReported();
     }
   } catch (error) {
     if (!(error instanceof CounterfoilError && error.kind === "false")) throw error;
-    await publish(
-      failedReport(
-        failureOf(error),
-        error instanceof LogFault ? error.index : undefined,
-        auditor.checkpoints,
-      ),
-    );
+    const conflictFile = await saveConflict(error, options.state);
+    // Side by side, so that neither a full pipe nor a slow webhook holds the other back.
+    await Promise.all([
+      publish(failedReport(error, auditor.checkpoints, conflictFile)),
+      onFalse(error, conflictFile),
+    ]);
   }
 }
 
-/** Waits until the log has grown. A watcher outlasts the ledger's outages, and says so once for each. */
+/** Waits until the log has grown. A watcher outlasts outages that are shorter than `maxAge`, and says so once for each. */
 async function nextCheckpoint(
-  last: Checkpoint,
+  reported: Checkpoint,
   catchUp: () => Promise<Checkpoint>,
-  seconds: number,
+  { interval, trust, maxAge }: RunOptions,
 ): Promise<Checkpoint> {
-  for (let isDown = false; ;) {
-    await sleep(seconds * 1000);
+  for (let isDown = false, last = reported; ;) {
+    await sleep(interval * 1000);
     try {
-      const checkpoint = await catchUp();
-      if (checkpoint.size > last.size) return checkpoint;
+      last = await catchUp();
+      if (last.size > reported.size) return last;
       isDown = false;
     } catch (error) {
       const failure = failureOf(error);
@@ -133,11 +163,12 @@ async function nextCheckpoint(
         throw error;
       if (!isDown) warn(`still watching: ${describeFailure(failure)}`);
       isDown = true;
+      requireFresh(last, trust, maxAge);
     }
   }
 }
 
 async function reach(options: { url: string; token: string | undefined }): Promise<LogSource> {
-  await withAdvice(httpSource({ ...options, ...FIRST_CONTACT }).read("checkpoint"));
-  return httpSource(options);
+  await withAdvice(httpSource(new Transport({ ...options, ...FIRST_CONTACT })).newest());
+  return httpSource(new Transport(options));
 }

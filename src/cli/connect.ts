@@ -4,7 +4,7 @@ import type { Trust } from "../checkpoint/trust.js";
 import { DEFAULT_PORT } from "../client/api.js";
 import { LedgerClient } from "../client/client.js";
 import { CounterfoilError } from "../errors.js";
-import { readText } from "../keyfile/files.js";
+import { readIfThere } from "../keyfile/files.js";
 import { pathsIn } from "../ledger/paths.js";
 import { type CommonOptions, DEFAULT_DIR, readTrust } from "./inputs.js";
 
@@ -15,6 +15,9 @@ export interface ConnectOptions extends CommonOptions {
   url?: string;
   trust?: string;
   token?: string;
+  /** In seconds, both. */
+  wait?: number;
+  maxAge?: number;
 }
 
 export interface Connection {
@@ -36,13 +39,10 @@ export async function locate(options: ConnectOptions, { asReader = false } = {})
   }
   const folder = own && logsOf(trust).every((log) => logsOf(own).includes(log)) ? paths : undefined;
   const url =
-    options.url ??
-    (await readIfThere(folder?.url)) ??
-    trust.logs[0]?.url ??
-    `http://127.0.0.1:${DEFAULT_PORT}`;
+    options.url ?? (await settingIn(folder?.url)) ?? trust.logs[0]?.url ?? `http://127.0.0.1:${DEFAULT_PORT}`;
 
   const token = asReader
-    ? ((await readIfThere(options.token ?? folder?.readerToken)) ?? options.token)
+    ? ((await settingIn(options.token ?? folder?.readerToken)) ?? options.token)
     : undefined;
   return { url, trust, token, folder };
 }
@@ -61,7 +61,9 @@ export async function connect(options: ConnectOptions, { asReader = false } = {}
   }
 
   const { note } = await withAdvice(new LedgerClient({ url, trust, ...FIRST_CONTACT }).treeHead());
-  return { client: new LedgerClient({ url, trust, token, checkpoint: note }), folder };
+  const { wait, maxAge } = options;
+  const witnessWaitMs = wait === undefined ? undefined : wait * 1000;
+  return { client: new LedgerClient({ url, trust, token, checkpoint: note, witnessWaitMs, maxAge }), folder };
 }
 
 /** Says what to do if the first contact fails. */
@@ -82,6 +84,6 @@ function logsOf(trust: Trust): string[] {
   return trust.logs.map(({ key }) => formatVerifierKey(key));
 }
 
-async function readIfThere(path: string | undefined): Promise<string | undefined> {
-  return path !== undefined && existsSync(path) ? (await readText(path, path)).trim() : undefined;
+async function settingIn(path: string | undefined): Promise<string | undefined> {
+  return path === undefined ? undefined : (await readIfThere(path))?.trim();
 }

@@ -18,8 +18,10 @@ try {
   } else {
     const { code, message } = describe(error);
     process.exitCode = exitCodeOf([code]);
-    if (process.argv.includes("--json")) printJson({ error: { code, message } });
-    else warn(`error: ${describeFailure({ code, message })}`);
+    const { conflictAdvice, saveConflict } = await import("./conflict-file.js");
+    const file = await saveConflict(error);
+    if (process.argv.includes("--json")) printJson({ error: { code, message }, conflict_file: file });
+    else warn(`error: ${describeFailure({ code, message })}`, ...conflictAdvice(file));
   }
 }
 

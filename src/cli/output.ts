@@ -27,10 +27,34 @@ export function describeFailure({ code, message }: { code: string; message: stri
 }
 
 /** When a checkpoint was signed and cosigned, as every report gives it. */
-export function signingOf({ time, witnesses }: Checkpoint) {
+export function signingOf({ time, witnesses, status }: Checkpoint) {
+  const timeOf = (seconds: number | undefined) => (seconds ? formatTime(seconds * 1000) : undefined);
   return {
-    signed_at: time === undefined ? undefined : formatTime(time * 1000),
-    witnesses: witnesses.map((witness) => ({ name: witness.name, time: formatTime(witness.time * 1000) })),
+    status,
+    signed_at: timeOf(time),
+    witnesses: witnesses.map((witness) => ({ name: witness.name, time: timeOf(witness.time) })),
+  };
+}
+
+/** The same in words: what a checkpoint establishes and leaves open. `holding` says more of the tree. */
+export function signingClaims(
+  checkpoint: Checkpoint,
+  holding = "",
+): { established: string[]; open: string[] } {
+  const { origin, size } = checkpoint;
+  const { status, signed_at: signedAt, witnesses } = signingOf(checkpoint);
+  return {
+    established: [
+      `the log ${origin} signed a tree of ${count(size, "entry", "entries")}${holding}${signedAt ? `, at ${signedAt} by its own clock` : ""}`,
+      ...witnesses.map(
+        ({ name, time }) => `the witness ${name} cosigned that tree${time ? ` at ${time}` : ""}`,
+      ),
+      ...(status === "witnessed" ? ["the trust file's quorum is met"] : []),
+    ],
+    open:
+      witnesses.length === 0
+        ? ["that others were shown the same log: no witness in the trust file cosigned it"]
+        : [],
   };
 }
 

@@ -53,6 +53,43 @@ function positive(text: string): number {
   return Number(text);
 }
 
+const SECONDS = { s: 1, m: 60, h: 3600, d: 86_400 };
+
+/** In seconds. */
+function duration(text: string): number {
+  const [, number, unit] = /^(\d{1,9}(?:\.\d+)?)([smhd])?$/.exec(text) ?? [];
+  if (number === undefined)
+    throw new InvalidArgumentError("It is a number of seconds, or like 90s, 15m, 2h or 7d.");
+  return Number(number) * SECONDS[(unit ?? "s") as keyof typeof SECONDS];
+}
+
+function period(text: string): number {
+  if (duration(text) === 0) throw new InvalidArgumentError("It must be more than 0.");
+  return duration(text);
+}
+
+function threshold(text: string): string {
+  if (!/^(0|[1-9]\d*|all|any|none)$/.test(text))
+    throw new InvalidArgumentError("It is a number, all, any or none.");
+  return text === "0" ? "none" : text;
+}
+
+const MAX_AGE = [
+  "--max-age <duration>",
+  "require cosignatures this recent, such as 10m or 1d",
+  duration,
+] as const;
+const WAIT = [
+  "--wait <duration>",
+  "how long to wait for the quorum to cosign the newest entries",
+  duration,
+  10,
+] as const;
+
+function webhookOption(when: string): Option {
+  return new Option("--webhook <url>", `POST JSON here when ${when}`).env("COUNTERFOIL_WEBHOOK");
+}
+
 /** Commander would keep the last of two, and search for less than was asked. */
 function once(value: string, earlier: string | undefined): string {
   if (earlier !== undefined)
@@ -118,6 +155,12 @@ export function buildProgram(): Command {
     .option("--tls-cert <file>", "serve HTTPS with this PEM certificate")
     .option("--tls-key <file>", "the certificate's private key")
     .option("--behind-proxy", "allow plain HTTP beyond loopback, since a proxy provides TLS")
+    .option(
+      "--witness-interval <duration>",
+      "the least time between checkpoints sent to a witness (default: 0.25s)",
+      period,
+    )
+    .option("--witness-refresh <duration>", "how often an idle log is cosigned again (default: 60s)", period)
     .action(lazily(folder, "serve"));
   command(program, "keygen <file>", "write a new private key and print its public key")
     .option("--passphrase", "encrypt it; the passphrase is asked for, or read from COUNTERFOIL_PASSPHRASE")
@@ -184,12 +227,27 @@ export function buildProgram(): Command {
     reading("prove [hash|index]", "fetch and check the evidence bundle of an entry, or of all that match"),
   )
     .option("--out <file>", "where to write it (default: standard output)")
+    .addOption(
+      new Option(
+        "--format <format>",
+        "tlog-proof is C2SP's file for one entry (default: by the name in --out, or bundle)",
+      ).choices(["bundle", "tlog-proof"]),
+    )
+    .option(...WAIT)
+    .option(...MAX_AGE)
     .action(lazily(() => import("./prove.js"), "prove"));
-  command(program, "verify <file...>", "check bundles, receipts and chains offline; - is stdin", "trust")
+  command(
+    program,
+    "verify <file...>",
+    "check bundles, receipts, C2SP proofs and conflict files offline; - is stdin",
+    "trust",
+  )
     .option("--key <key>", `a gateway key to trust; repeatable: ${keyHelp}`, repeated)
     .addOption(new Option("--dir <dir>", "use this ledger folder's trust file").env("COUNTERFOIL_DIR"))
     .option("--args <file>", "also check that a receipt is for the arguments in this JSON file")
     .option("--result <file>", "and for this result")
+    .option("--entry <file>", "the entry that a .tlog-proof is about, if it travels apart")
+    .option(...MAX_AGE)
     .action(lazily(() => import("./verify.js"), "verify"));
   const comparing = (flags: string, help: string) =>
     new Option(flags, help).argParser(repeated).conflicts(["state", "follow"]);
@@ -201,11 +259,45 @@ export function buildProgram(): Command {
     )
     .option("--follow", "keep watching")
     .option("--interval <seconds>", "how often to look for more", positive, 2)
+    .option(...WAIT)
+    .option(...MAX_AGE)
+    .addOption(webhookOption("the audit fails"))
     .addOption(new Option("--html <file>", "also write the report as one HTML file").conflicts("follow"))
     .addOption(comparing("--receipts <file>", "compare a gateway's own receipts with the log; repeatable"))
     .addOption(
       comparing("--records <file>", 'compare your own rows of {"tool", "arguments", "result"}; repeatable'),
     )
     .action(lazily(() => import("./audit.js"), "audit"));
+
+  const trusting = () => import("./trust.js");
+  const trust = program.command("trust").description("change the witnesses in a trust file");
+  const quorum = "how many witnesses must cosign: a number, all, any or none";
+  command(trust, "add-witness <vkey> <url>", "add a witness by its key, or a file holding it", "dir", "trust")
+    .option("--quorum <k>", `${quorum} (default: at least a majority)`, threshold)
+    .action(lazily(trusting, "addWitness"));
+  command(trust, "remove-witness <name>", "remove a witness", "dir", "trust")
+    .option("--quorum <k>", `${quorum} (default: as before)`, threshold)
+    .action(lazily(trusting, "removeWitness"));
+
+  const witnessing = () => import("./witness.js");
+  const witnessDir = ["--dir <dir>", "the witness's own folder", "witness"] as const;
+  const witness = command(program, "witness", "run a witness, which cosigns only one history of each log")
+    .option(...witnessDir)
+    .option(
+      "--log <vkey...>",
+      'a log to follow: its key, "KEY ORIGIN", or its trust file (default: those of the last run)',
+    )
+    .option("--name <name>", "its permanent name, such as witness.example.com (default: random)")
+    .option("--port <port>", "0 takes any free port (default: 8963)", port)
+    .option("--host <host>", "the address to listen on", "127.0.0.1")
+    .addOption(webhookOption("a signed checkpoint is refused"))
+    .action(lazily(witnessing, "run"));
+  command(witness, "status", "show what it holds of each log, and what it refused")
+    .option(...witnessDir)
+    .action(lazily(witnessing, "status"));
+
+  command(program, "demo", "record some calls, then tamper with them and see it caught")
+    .option("--keep", "keep its temporary folder")
+    .action(lazily(() => import("./demo.js"), "demo"));
   return program;
 }

@@ -5,9 +5,11 @@ import { CounterfoilError, messageOf } from "../errors.js";
 import { readText } from "../keyfile/files.js";
 import { initLedger, openLedger } from "../ledger/folder.js";
 import { pathsIn } from "../ledger/paths.js";
+import type { WitnessTiming } from "../ledger/witness-link.js";
 import { shellWord } from "../rules/mend.js";
+import { localUrl, logError, logNotice, untilSignal } from "./daemon.js";
 import { type CommonOptions, DEFAULT_DIR } from "./inputs.js";
-import { count, report, table, warn } from "./output.js";
+import { count, report, table } from "./output.js";
 
 export async function init(options: CommonOptions & { origin?: string }): Promise<void> {
   const { dir = DEFAULT_DIR } = options;
@@ -32,13 +34,13 @@ interface ServeOptions extends CommonOptions {
   tlsCert?: string;
   tlsKey?: string;
   behindProxy?: boolean;
+  /** In seconds, both. */
+  witnessInterval?: number;
+  witnessRefresh?: number;
 }
 
 export async function serve(options: ServeOptions): Promise<void> {
-  // Listening from the start, so that an early signal also ends in an orderly stop. Under npm, Ctrl-C arrives twice.
-  const stopped = new Promise<void>((resolve) => {
-    for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, resolve);
-  });
+  const stopped = untilSignal();
   // The checking threads already fill every core, so the collector's helper threads would only take turns with them.
   setFlagsFromString("--no-parallel-scavenge");
   const { isLoopback, serveLedger } = await import("../server/serve.js");
@@ -49,20 +51,13 @@ export async function serve(options: ServeOptions): Promise<void> {
   const isFirstRun = options.dir === undefined && !existsSync(dir) && isLoopback(host);
   if (isFirstRun) await initLedger(dir);
 
-  const ledger = await openLedger(dir);
+  const ledger = await openLedger(dir, { onNotice: logNotice, witnessTiming: timingOf(options) });
   try {
-    const onError = (error: unknown) => {
-      warn(
-        ...(error instanceof CounterfoilError || !(error instanceof Error)
-          ? [`error: ${messageOf(error)}`]
-          : String(error.stack).split("\n")),
-      );
-    };
-    const server = await serveLedger(ledger, { port, host, tls, behindProxy, onError });
+    const server = await serveLedger(ledger, { port, host, tls, behindProxy, onError: logError });
     try {
       const { url } = server;
       const paths = pathsIn(dir);
-      await writeFile(paths.url, `${url.replace(/\/\/(0\.0\.0\.0|\[::\]):/, "//localhost:")}\n`);
+      await writeFile(paths.url, `${localUrl(url)}\n`);
       const { origin, size } = ledger.reads.head;
       report(options, { url, origin, tree_size: size, trust: paths.trust }, [
         ...(isFirstRun ? [`Created a new ledger in ${dir}`] : []),
@@ -71,16 +66,19 @@ export async function serve(options: ServeOptions): Promise<void> {
           [
             ["log", `${origin}, ${count(size, "entry", "entries")}`],
             ["trust file", paths.trust],
+            ...ledger.reads.witnesses.map(({ name, state }) => ["witness", `${name}: ${state}`]),
           ],
           "  ",
         ),
-        ...(ledger.reads.gatewayKeys().length === 0
-          ? [
-              "Next, register a gateway's key:",
-              "  counterfoil keygen gateway.key",
-              `  counterfoil key add --key gateway.key --name my-agent${dirFlag(options)}`,
-            ]
-          : ["Next, send receipts:", `  counterfoil submit FILE${dirFlag(options)}`]),
+        ...(ledger.halt
+          ? [`Serving reads only: ${ledger.halt.message}`]
+          : ledger.reads.gatewayKeys().length === 0
+            ? [
+                "Next, register a gateway's key:",
+                "  counterfoil keygen gateway.key",
+                `  counterfoil key add --key gateway.key --name my-agent${dirFlag(options)}`,
+              ]
+            : ["Next, send receipts:", `  counterfoil submit FILE${dirFlag(options)}`]),
       ]);
       await stopped;
     } finally {
@@ -89,6 +87,13 @@ export async function serve(options: ServeOptions): Promise<void> {
   } finally {
     await ledger.close();
   }
+}
+
+function timingOf({
+  witnessInterval: interval,
+  witnessRefresh: refresh,
+}: ServeOptions): Partial<WitnessTiming> {
+  return { ...(interval && { interval: interval * 1000 }), ...(refresh && { refresh: refresh * 1000 }) };
 }
 
 async function readTls({

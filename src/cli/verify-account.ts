@@ -1,12 +1,24 @@
 import type { Admitted, BundleVerdict } from "../audit/bundle.js";
+import type { ProvedConflict } from "../audit/conflict.js";
 import type { ReceiptsVerdict, Seen, Verdict } from "../audit/file.js";
+import type { ProofVerdict } from "../audit/proof-file.js";
+import { base64 } from "../crypto/bytes.js";
 import { present } from "../errors.js";
 import { APPROVAL } from "../receipt/claims.js";
 import { type Entry, signedFieldsOf } from "../receipt/entry.js";
-import { canonical } from "../receipt/json.js";
+import { canonical, hashOf } from "../receipt/json.js";
 import { facetsOf } from "../rules/filter.js";
 import { ENTRY_COLUMNS, entryRow } from "./filters.js";
-import { count, describeFailure, EXIT, exitCodeOf, signingOf, table, tableOf } from "./output.js";
+import {
+  count,
+  describeFailure,
+  EXIT,
+  exitCodeOf,
+  signingClaims,
+  signingOf,
+  table,
+  tableOf,
+} from "./output.js";
 
 // What `verify` says of one file, in plain words.
 
@@ -48,10 +60,13 @@ export function accountOf(verdict: Verdict, name: string, contents: Contents, al
     );
     return { data: { problems }, lines: [`${isFalse ? "FAILED" : "COULD NOT CHECK"} ${name}`, ...lines] };
   }
+  if ("conflict" in verdict) return ofConflict(verdict.conflict, name);
   const said =
     "bundle" in verdict
       ? ofBundle(verdict.bundle, name, contents)
-      : ofReceipts(verdict.receipts, name, contents);
+      : "proof" in verdict
+        ? ofProof(verdict.proof, name)
+        : ofReceipts(verdict.receipts, name, contents);
   const established = [...said.established, ...also];
   const open = [...NEVER_ESTABLISHED, ...said.open];
   const notes = [...contents.notes];
@@ -82,8 +97,8 @@ function ofBundle(
   { kept, counts }: Contents,
 ): Said {
   const { origin, size } = checkpoint;
-  const { signed_at: signedAt, witnesses } = signingOf(checkpoint);
   const total = counts.receipt + counts.cited;
+  const claims = signingClaims(checkpoint, ` that holds ${total === 1 ? "it" : "them"}`);
   const shown = [...kept.receipt, ...kept.cited];
   const inFull = counts.receipt === 1;
 
@@ -95,11 +110,7 @@ function ofBundle(
     : [
         `all ${total} entries are unchanged since they were signed, each by a key that the log's admin had registered for it`,
       ];
-  const established = [
-    ...signed,
-    `the log ${origin} signed a tree of ${count(size, "entry", "entries")} that holds ${total === 1 ? "it" : "them"}${signedAt ? `, at ${signedAt} by its own clock` : ""}`,
-    ...witnesses.map((witness) => `the witness ${witness.name} cosigned that tree at ${witness.time}`),
-  ];
+  const established = [...signed, ...claims.established];
   const open = [
     ...(outside.predecessors > 0
       ? [
@@ -112,7 +123,7 @@ function ofBundle(
         ]
       : []),
     "that the key had not been revoked, that an approval was used only once, or that no other receipt is missing or out of order: that takes an audit of the whole log",
-    ...(witnesses.length === 0 ? ["that others were shown the same log: no witness cosigned it"] : []),
+    ...claims.open,
   ];
 
   const lines = [
@@ -131,13 +142,59 @@ function ofBundle(
     kind: "bundle",
     origin,
     tree_size: size,
-    signed_at: signedAt,
-    witnesses,
+    ...signingOf(checkpoint),
     receipts: kept.receipt.map(toData),
     cited: kept.cited.map(toData),
     findings,
   };
   return { data, lines, established, open };
+}
+
+function ofProof({ index, leaf, checkpoint, entry, publicKey, isPinned }: ProofVerdict, name: string): Said {
+  const claims = signingClaims(checkpoint, ` that holds it at index ${index}`);
+  const hash = hashOf(leaf);
+  const established = [
+    publicKey === undefined
+      ? `the entry has ${count(leaf.length, "byte")}, with the hash ${hash}`
+      : `the receipt is unchanged since the key ${publicKey} signed it`,
+    ...claims.established,
+  ];
+  const open = [
+    ...(publicKey === undefined
+      ? [
+          entry
+            ? "that its signature is true: pass its key with --key"
+            : "what the entry is: it is not a receipt",
+        ]
+      : []),
+    ...(entry
+      ? [
+          `that its key was ${isPinned ? "" : "one that you trust, or "}registered for it: a bundle shows the registration`,
+        ]
+      : []),
+    ...claims.open,
+  ];
+  const { origin, size } = checkpoint;
+  const about = { index, receipt_hash: hash, public_key: publicKey, receipt: entry?.receipt };
+  const data = { kind: "tlog-proof", origin, tree_size: size, ...signingOf(checkpoint), ...about };
+  const lines = [`VERIFIED ${name}`, `Entry ${index}, ${hash}`, ...(entry ? fieldsOf(entry) : [])];
+  return { data, lines, established, open };
+}
+
+function ofConflict({ older, newer }: ProvedConflict, name: string): Account {
+  const trees = [...new Set([older, newer])].map(({ size, root }) => ({
+    tree_size: size,
+    root_hash: base64.encode(root),
+  }));
+  return {
+    data: { kind: "conflict", misbehaviour_proved: true, origin: older.origin, trees },
+    lines: [
+      `MISBEHAVIOUR PROVED ${name}`,
+      `The key of the log ${older.origin} signed these trees, and no one history has them:`,
+      ...tableOf(["tree_size", "root_hash"], trees, { header: true, indent: "  " }),
+      "Its operator has shown two histories, or has lost control of the key.",
+    ],
+  };
 }
 
 function ofReceipts(

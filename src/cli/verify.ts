@@ -1,3 +1,4 @@
+import { readFile } from "node:fs/promises";
 import { DisclosedValues } from "../audit/disclosed.js";
 import { FileVerifier } from "../audit/file.js";
 import { CounterfoilError, type Failure, within } from "../errors.js";
@@ -13,6 +14,8 @@ interface VerifyOptions extends CommonOptions {
   key?: string[];
   args?: string;
   result?: string;
+  entry?: string;
+  maxAge?: number;
 }
 
 export async function verify(files: string[], options: VerifyOptions): Promise<void> {
@@ -26,7 +29,12 @@ export async function verify(files: string[], options: VerifyOptions): Promise<v
   }
   const keys = [];
   for (const key of options.key ?? []) keys.push(...(await readKeys(key)));
-  const verifier = new FileVerifier(trustFile === undefined ? undefined : await readTrust(trustFile), keys);
+  const verifier = new FileVerifier({
+    trust: trustFile === undefined ? undefined : await readTrust(trustFile),
+    keys,
+    maxAge: options.maxAge,
+    entry: options.entry === undefined ? undefined : await readFile(options.entry),
+  });
   const digests = {
     args: await digestIn("--args", options.args),
     result: await digestIn("--result", options.result),
@@ -47,14 +55,15 @@ export async function verify(files: string[], options: VerifyOptions): Promise<v
   const codes = new Set<Failure["code"]>();
   let hasFindings = false;
   for (const { file, contents, disclosed, verdict: own } of read) {
-    const failure = isDisclosed || "problems" in own ? undefined : disclosed.failure();
+    const failure = isDisclosed || "problems" in own || "conflict" in own ? undefined : disclosed.failure();
     const verdict = failure ? { problems: [failure] } : own;
-    const verified = !("problems" in verdict);
+    const verified = !("problems" in verdict || "conflict" in verdict);
+    if ("conflict" in verdict) codes.add("inconsistent_log");
     if ("problems" in verdict) for (const { code } of verdict.problems) codes.add(code);
     if ("bundle" in verdict) hasFindings ||= verdict.bundle.findings.length > 0;
     const { data, lines } = accountOf(verdict, nameOf(file), contents, disclosed.established());
     if (options.json) results.push({ file, verified, ...data });
-    else (verified ? process.stdout : process.stderr).write(linesOf(lines));
+    else ("problems" in verdict ? process.stderr : process.stdout).write(linesOf(lines));
   }
   if (options.json) printJson({ verified: codes.size === 0, files: results });
   process.exitCode = exitCodeOf(codes) || (hasFindings ? EXIT.findings : EXIT.done);

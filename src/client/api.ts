@@ -23,6 +23,13 @@ const logged = { index: Count, receipt_hash: Hash, duplicate: v.boolean(), findi
 const head = { tree_size: Count, checkpoint: Checkpoint };
 
 const grown = {
+  status: v.optional(
+    described(
+      v.picklist(["logged", "witnessed"]),
+      "Witnessed if the checkpoint meets the ledger's own quorum.",
+    ),
+  ),
+  message: v.optional(described(v.string(), "For people, when a wait ran out.")),
   ...head,
   consistency: v.optional(described(Proof, "From the size given as since, unless that is beyond tree_size.")),
 };

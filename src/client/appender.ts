@@ -23,6 +23,8 @@ export interface Logged {
   findings: Finding[];
   proof: Proof;
   checkpoint: Checkpoint;
+  /** That of the checkpoint, under the caller's own trust file. */
+  status: Checkpoint["status"];
 }
 
 interface Queued extends Pick<Entry, "leaf" | "hash"> {
@@ -111,7 +113,15 @@ export class Appender {
           throw errorFrom({ ...result.error, message: result.error.message.replace(/^line \d+: /, "") });
         const { index, duplicate, findings, proof } = result;
         checkInclusion(leafHash(leaf), index, proof, checkpoint, memo);
-        resolve({ index, receiptHash: hash, duplicate, findings, proof, checkpoint });
+        resolve({
+          index,
+          receiptHash: hash,
+          duplicate,
+          findings,
+          proof,
+          checkpoint,
+          status: checkpoint.status,
+        });
       } catch (error) {
         reject(error);
       }

@@ -1,14 +1,15 @@
 import { readBundle, type VerifiedBundle } from "../audit/bundle.js";
-import { type Checkpoint, requireQuorum } from "../checkpoint/checkpoint.js";
+import { formatTlogProof } from "../audit/tlog-proof.js";
+import { type Checkpoint, requireFresh } from "../checkpoint/checkpoint.js";
 import { parseTrust, type Trust } from "../checkpoint/trust.js";
-import { textOf } from "../crypto/bytes.js";
+import { textOf, utf8 } from "../crypto/bytes.js";
 import type { Signer } from "../crypto/index.js";
 import { CounterfoilError, present } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
 import { checkInclusion } from "../merkle/verify.js";
 import type { Change } from "../receipt/control.js";
 import { type Entry, readEntry } from "../receipt/entry.js";
-import { parseJson, toJson } from "../receipt/json.js";
+import { canonical, parseJson, toJson } from "../receipt/json.js";
 import { signControl } from "../receipt/sign.js";
 import type { KeyStanding } from "../rules/keys.js";
 import type { Reader } from "../rules/readers.js";
@@ -16,8 +17,10 @@ import type { Registry } from "../rules/registry.js";
 import { ControlHeadReply, InclusionReply, TreeHeadReply } from "./api.js";
 import { Appender, type Logged } from "./appender.js";
 import { History } from "./history.js";
+import { poll } from "./http.js";
 import { type BundlePiece, type Found, type Query, Searcher } from "./search.js";
 import { Transport, type TransportOptions } from "./transport.js";
+import { WitnessWait } from "./witnessed.js";
 
 /** How often a control entry is signed anew because another admin's came first. */
 const CONTROL_ATTEMPTS = 50;
@@ -27,6 +30,10 @@ export interface ClientOptions extends TransportOptions {
   trust: string | Trust;
   /** The note of a checkpoint from an earlier run, which the ledger must still be consistent with. */
   checkpoint?: string | undefined;
+  /** How long to wait for the trust file's quorum, where one is needed or asked for. The default is 10 seconds. */
+  witnessWaitMs?: number | undefined;
+  /** In seconds. With it, evidence is refused unless its quorum cosigned that recently. */
+  maxAge?: number | undefined;
 }
 
 /** Talks to a ledger without believing it: what a method returns has been verified against the trust file. */
@@ -35,6 +42,9 @@ export class LedgerClient {
   readonly #transport: Transport;
   readonly #history: History;
   readonly #appender: Appender;
+  readonly #wait: WitnessWait;
+  readonly #waitMs: number;
+  readonly #maxAge: number | undefined;
   #changes: Promise<unknown> = Promise.resolve();
 
   constructor(options: ClientOptions) {
@@ -42,6 +52,9 @@ export class LedgerClient {
     this.#transport = new Transport(options);
     this.#history = new History(this.#transport, this.#trust, options.checkpoint);
     this.#appender = new Appender(this.#transport, this.#history);
+    this.#waitMs = options.witnessWaitMs ?? 10_000;
+    this.#wait = new WitnessWait(this.#transport, this.#history, this.#waitMs);
+    this.#maxAge = options.maxAge;
   }
 
   /** The newest checkpoint verified so far. Keep its `note` to hold the ledger to it after a restart. */
@@ -52,9 +65,12 @@ export class LedgerClient {
   /**
    * Logs a receipt, given as an object or as the bytes of its JSON. Concurrent calls are batched, and logged in
    * the order they were made. After an "unchecked" error the receipt may or may not be logged; send it again.
+   * With `wait`, its status is "witnessed" if the quorum cosigns in time, and "logged" otherwise.
    */
-  async append(receipt: object): Promise<Logged> {
-    return this.#appender.append(entryOf(receipt));
+  async append(receipt: object, { wait }: { wait?: "witnessed" } = {}): Promise<Logged> {
+    const entry = entryOf(receipt);
+    const logged = await this.#appender.append(entry);
+    return wait && !logged.checkpoint.quorumMet ? this.#wait.upgrade(logged, leafHash(entry.leaf)) : logged;
   }
 
   async treeHead(): Promise<Checkpoint> {
@@ -76,16 +92,32 @@ export class LedgerClient {
     return { index, proof, checkpoint };
   }
 
-  /** Fetches and verifies the evidence bundle of an entry, by index or `receipt_hash`. `text` is the file to keep. */
-  async prove(entry: number | string): Promise<VerifiedBundle & { text: string }> {
+  /**
+   * Fetches and verifies the evidence bundle of an entry, by index or `receipt_hash`, once it has its quorum.
+   * `text` is the file to keep: that bundle, or the entry's C2SP proof.
+   */
+  async prove(
+    entry: number | string,
+    { format = "bundle" }: { format?: "bundle" | "tlog-proof" } = {},
+  ): Promise<VerifiedBundle & { text: string }> {
     const query = typeof entry === "number" ? `index=${entry}` : `hash=${encodeURIComponent(entry)}`;
-    const { bytes, verified } = await this.#bundle(`v1/evidence?${query}`);
+    const { bytes, verified } = await poll(
+      () => this.#bundle(`v1/evidence?${query}`),
+      ({ verified }) => verified.checkpoint.quorumMet,
+      this.#waitMs,
+    );
     const [proved, ...others] = verified.receipts;
-    if (others.length > 0 || (proved?.index !== entry && proved?.receiptHash !== entry)) {
+    if (!proved || others.length > 0 || (proved.index !== entry && proved.receiptHash !== entry)) {
       throw new CounterfoilError("bad_proof", "the ledger answered with evidence of another entry");
     }
-    requireQuorum(verified.checkpoint);
-    return { ...verified, text: textOf(bytes) };
+    const { checkpoint } = verified;
+    requireFresh(checkpoint, this.#trust, this.#maxAge);
+    if (format === "bundle") return { ...verified, text: textOf(bytes) };
+    const { index, receipt, proof } = proved;
+    return {
+      ...verified,
+      text: formatTlogProof({ index, leaf: utf8(canonical(receipt)), checkpoint }, proof),
+    };
   }
 
   /**
@@ -99,8 +131,14 @@ export class LedgerClient {
 
   /** One evidence bundle about all that match, in pieces to be joined. It is whole only if this ends without a throw. */
   async *proveAll(query: Query): AsyncGenerator<BundlePiece> {
-    const checkpoint = await this.treeHead();
-    requireQuorum(checkpoint);
+    let checkpoint = await this.treeHead();
+    if (!checkpoint.quorumMet) {
+      // Any witnessed tree that holds the newest match will do, and none may leave that out in silence.
+      const newest = await new Searcher(this.#transport, checkpoint, query).newest();
+      if (newest === undefined) throw new CounterfoilError("not_found", "no entry matches");
+      checkpoint = await this.#wait.covering(newest + 1);
+    }
+    requireFresh(checkpoint, this.#trust, this.#maxAge);
     yield* new Searcher(this.#transport, checkpoint, query).evidence(this.#trust);
   }
 

@@ -1,8 +1,11 @@
+import { areInConflict, formatConflict } from "../audit/conflict.js";
+import { ServedTree } from "../audit/served-tree.js";
 import { type Checkpoint, openCheckpoint } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
-import { CounterfoilError, within } from "../errors.js";
+import { CounterfoilError, failureOf } from "../errors.js";
 import { checkConsistency, type Proof } from "../merkle/verify.js";
 import { ConsistencyReply } from "./api.js";
+import { httpSource } from "./log-source.js";
 import type { Transport } from "./transport.js";
 
 /** A proof that came with a checkpoint: that it extends the tree of size `from`. */
@@ -50,26 +53,38 @@ export class History {
         `this address has answered as both ${older.origin} and ${newer.origin}`,
       );
     }
-    const proof =
-      older.size === newer.size ? [] : (offered ?? (await this.#fetchProof(older.size, newer.size)));
-    within(
-      "the ledger has shown two histories",
-      () => checkConsistency(older, newer, proof),
-      "inconsistent_log",
-    );
+    const proof = older.size === newer.size ? [] : (offered ?? (await this.#fetchProof(older, newer)));
+    try {
+      checkConsistency(older, newer, proof);
+    } catch (cause) {
+      const conflict = formatConflict([older, newer], await this.#proofOfConflict(older, newer, proof));
+      const message = `the ledger has shown two histories: ${failureOf(cause).message}`;
+      throw new CounterfoilError("inconsistent_log", message, { cause, conflict });
+    }
   }
 
-  async #fetchProof(first: number, second: number): Promise<Proof> {
+  /** The ledger's own proof usually shows what its tree holds in place of the older one. Its tiles always do. */
+  async #proofOfConflict(older: Checkpoint, newer: Checkpoint, offered: Proof): Promise<Proof> {
+    if (areInConflict(older, newer, offered) || older.size === 0) return offered;
     try {
-      return (
-        await this.#transport.json(ConsistencyReply, {
-          path: `v1/proofs/consistency?first=${first}&second=${second}`,
-        })
-      ).proof;
+      return await (await ServedTree.open(httpSource(this.#transport), newer)).prefix(older.size);
+    } catch (error) {
+      failureOf(error);
+      return [];
+    }
+  }
+
+  async #fetchProof(older: Checkpoint, newer: Checkpoint): Promise<Proof> {
+    try {
+      const path = `v1/proofs/consistency?first=${older.size}&second=${newer.size}`;
+      return (await this.#transport.json(ConsistencyReply, { path })).proof;
     } catch (cause) {
       if (!(cause instanceof CounterfoilError && cause.code === "beyond_tree")) throw cause;
-      const message = `the ledger was rolled back: it signed a tree of ${second} entries, and now says that ${cause.message}`;
-      throw new CounterfoilError("inconsistent_log", message, { cause });
+      const message = `the ledger was rolled back: it signed a tree of ${newer.size} entries, and now says that ${cause.message}`;
+      throw new CounterfoilError("inconsistent_log", message, {
+        cause,
+        conflict: formatConflict([older, newer]),
+      });
     }
   }
 }

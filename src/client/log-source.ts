@@ -1,11 +1,10 @@
 import type { LogSource } from "../audit/served-tree.js";
 import { CounterfoilError, failureOf, kindOf } from "../errors.js";
-import { LoggedTimesReply } from "./api.js";
-import { Transport, type TransportOptions } from "./transport.js";
+import { LoggedTimesReply, TreeHeadReply } from "./api.js";
+import type { Transport } from "./transport.js";
 
-/** A ledger, or any server of its tiles. Only a ledger has logging times. */
-export function httpSource(options: TransportOptions): LogSource {
-  const transport = new Transport(options);
+/** A ledger, or any server of its tiles. */
+export function httpSource(transport: Transport): Required<LogSource> {
   let hasTimes = true;
   return {
     read: (path) =>
@@ -17,17 +16,25 @@ export function httpSource(options: TransportOptions): LogSource {
           : error;
       }),
 
+    newest: async () => (await ifLedger(transport.json(TreeHeadReply, { path: "v1/tree-head" })))?.checkpoint,
+
     async loggedTimes(from, to) {
       if (!hasTimes) return undefined;
-      try {
-        const path = `v1/logged-times?from=${from}&to=${to}`;
-        return (await transport.json(LoggedTimesReply, { path, asReader: true })).times;
-      } catch (error) {
-        if (failureOf(error).code === "unreachable") throw error;
-        // No verdict rests on them.
-        hasTimes = false;
-        return undefined;
-      }
+      const path = `v1/logged-times?from=${from}&to=${to}`;
+      const reply = await ifLedger(transport.json(LoggedTimesReply, { path, asReader: true }));
+      // No verdict rests on them.
+      if (!reply) hasTimes = false;
+      return reply?.times;
     },
   };
+}
+
+/** Undefined from a server that is there but has no such route. */
+async function ifLedger<T>(reply: Promise<T>): Promise<T | undefined> {
+  try {
+    return await reply;
+  } catch (error) {
+    if (failureOf(error).code === "unreachable") throw error;
+    return undefined;
+  }
 }

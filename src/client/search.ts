@@ -44,6 +44,7 @@ export interface BundlePiece {
   as?: bundle.Reason;
   /** How many entries the bundle has. */
   of: number;
+  checkpoint: Checkpoint;
 }
 
 /** Searches the tree of one checkpoint. What it finds is proved to be there and to match, but not to be all. */
@@ -64,6 +65,12 @@ export class Searcher {
     this.#matches = matcherOf(query);
   }
 
+  /** The index of the newest match. It is the ledger's word. */
+  async newest(): Promise<number | undefined> {
+    for await (const [index] of this.#pages(1, "newest")) if (index !== undefined) return index;
+    return undefined;
+  }
+
   async *found(registry: Registry): AsyncGenerator<Found> {
     const memo: Memo = [];
     for await (const indexes of this.#selection()) {
@@ -75,6 +82,7 @@ export class Searcher {
           return {
             index,
             entry,
+            proof,
             signer: registry.authorize(checkSignature(entry, registry.keys), index || 1),
           };
         });
@@ -99,7 +107,8 @@ export class Searcher {
     const { note } = this.#checkpoint;
     const plan = bundle.bundlePlan(subjects, support);
     const reader = new BundleReader(bundle.bundleHeader(note), trust);
-    yield { text: bundle.bundleStart(note), of: plan.length };
+    const whole = { of: plan.length, checkpoint: this.#checkpoint };
+    yield { text: bundle.bundleStart(note), ...whole };
     let next = 0;
     for await (const { index, receipt, proof } of this.#items(plan.map(({ index }) => index))) {
       const { as } = present(plan[next++]);
@@ -108,9 +117,9 @@ export class Searcher {
       );
       if (as === "receipt") this.#confirm(admitted);
       const line = bundle.bundleLine({ index, as, proof, leaf: admitted.entry.leaf });
-      yield { text: bundle.SEPARATOR + line, as, of: plan.length };
+      yield { text: bundle.SEPARATOR + line, as, ...whole };
     }
-    yield { text: bundle.BUNDLE_END, of: plan.length };
+    yield { text: bundle.BUNDLE_END, ...whole };
   }
 
   #confirm({ index, entry, signer }: Admitted): Facets {
@@ -138,8 +147,8 @@ export class Searcher {
     yield drawn.sort((a, b) => (order === "oldest" ? a - b : b - a)).slice(0, limit);
   }
 
-  async *#pages(limit: number): AsyncGenerator<number[]> {
-    const { since, until, loggedSince, loggedUntil, order = "newest" } = this.#query;
+  async *#pages(limit: number, order = this.#query.order ?? "newest"): AsyncGenerator<number[]> {
+    const { since, until, loggedSince, loggedUntil } = this.#query;
     const { size } = this.#checkpoint;
     const params = new URLSearchParams([
       ...termsIn(this.#query),

@@ -1,12 +1,14 @@
 import * as v from "valibot";
-import { concat, textOf } from "../crypto/bytes.js";
-import { CounterfoilError, isErrorCode, messageOf } from "../errors.js";
+import { textOf } from "../crypto/bytes.js";
+import { CounterfoilError, type ErrorCode, isErrorCode } from "../errors.js";
 import { shaped } from "../receipt/shape.js";
 import { ErrorReply } from "./api.js";
+import { exchange, httpPrefix, pause } from "./http.js";
 
-/** A ledger is not trusted with the caller's memory either. */
 const MAX_REPLY_BYTES = 128 << 20;
 const RETRIED_STATUSES = [408, 429, 500, 502, 503, 504];
+/** Asking again at once would not help. */
+const FINAL_CODES: ErrorCode[] = ["damaged", "quorum_not_met"];
 
 export interface TransportOptions {
   /** The ledger's address, with any path prefix. */
@@ -36,18 +38,10 @@ export class Transport {
 
   constructor(options: TransportOptions) {
     const { url, token = "" } = options;
-    const base = URL.canParse(url) ? new URL(url) : undefined;
-    if (!base || !["http:", "https:"].includes(base.protocol) || base.username || base.password) {
-      throw new CounterfoilError(
-        "usage",
-        "the ledger's URL must start with http:// or https://, and hold no user or password",
-      );
-    }
+    this.#base = httpPrefix(url, "the ledger's URL");
     // Left to fetch, this would be refused with the token in the message.
     if (/[^!-~]/.test(token))
       throw new CounterfoilError("usage", "a reader token has no spaces or non-ASCII characters");
-    base.pathname = base.pathname.replace(/\/?$/, "/");
-    this.#base = base;
     this.#options = options;
   }
 
@@ -77,48 +71,29 @@ export class Transport {
       if ("body" in attempt || attempt.retryAfterMs === undefined) return attempt;
       deadline ??= Date.now() + (this.#options.retryMs ?? 30_000);
       // Jitter keeps gateways that failed together from returning together.
-      const pause = attempt.retryAfterMs + backoff * (0.5 + Math.random());
-      if (Date.now() + pause > deadline) return attempt;
-      await new Promise((resolve) => setTimeout(resolve, pause));
+      const wait = attempt.retryAfterMs + backoff * (0.5 + Math.random());
+      if (Date.now() + wait > deadline) return attempt;
+      await pause(wait);
     }
   }
 
   async #attempt({ path, asReader, body }: Call): Promise<Outcome> {
-    const { token, timeoutMs = 30_000, fetch: send = fetch } = this.#options;
+    const { token, timeoutMs = 30_000, fetch } = this.#options;
     const headers: Record<string, string> = {};
     if (body) headers["content-type"] = "application/x-ndjson";
     if (asReader && token) headers.authorization = `Bearer ${token}`;
 
-    const abort = new AbortController();
-    const timer = setTimeout(() => abort.abort(new Error(`no answer in ${timeoutMs} ms`)), timeoutMs);
+    const peer = `the ledger at ${this.#base.href}`;
     try {
-      const init = {
-        method: body ? "POST" : "GET",
-        headers,
-        body,
-        signal: abort.signal,
-        redirect: "manual",
-      } as const;
-      const response = await send(new URL(path, this.#base), init);
-      const reply = await readBody(response);
-      if (response.ok) return { body: reply };
-      const error = this.#errorOf(response.status, parseLeniently(reply));
-      if (!RETRIED_STATUSES.includes(response.status) || error.code === "damaged")
-        return { error, status: response.status };
-      return { error, retryAfterMs: Math.max(0, Number(response.headers.get("retry-after")) * 1000 || 0) };
-    } catch (cause) {
-      if (cause instanceof CounterfoilError) return { error: cause };
-      const reason = messageOf((cause as { cause?: unknown }).cause ?? cause) || messageOf(cause);
-      return {
-        error: new CounterfoilError(
-          "unreachable",
-          `cannot reach the ledger at ${this.#base.href}: ${reason}`,
-          { cause },
-        ),
-        retryAfterMs: 0,
-      };
-    } finally {
-      clearTimeout(timer);
+      const options = { peer, headers, body, timeoutMs, maxBytes: MAX_REPLY_BYTES, fetch };
+      const { status, body: reply, retryAfterMs } = await exchange(new URL(path, this.#base), options);
+      if (status >= 200 && status < 300) return { body: reply };
+      const error = this.#errorOf(status, parseLeniently(reply));
+      const isRetried = RETRIED_STATUSES.includes(status) && !FINAL_CODES.includes(error.code);
+      return isRetried ? { error, retryAfterMs } : { error, status };
+    } catch (error) {
+      if (!(error instanceof CounterfoilError)) throw error;
+      return { error, retryAfterMs: error.code === "unreachable" ? 0 : undefined };
     }
   }
 
@@ -145,19 +120,4 @@ function parseLeniently(body: Uint8Array): unknown {
   } catch {
     return null;
   }
-}
-
-async function readBody(response: Response): Promise<Uint8Array> {
-  const reader = (response.body as ReadableStream<Uint8Array> | null)?.getReader();
-  const chunks = [];
-  let length = 0;
-  for (let next = await reader?.read(); next?.value; next = await reader?.read()) {
-    length += next.value.length;
-    if (length > MAX_REPLY_BYTES) {
-      await reader?.cancel();
-      throw new CounterfoilError("bad_reply", "the ledger's reply is over 128 MiB");
-    }
-    chunks.push(next.value);
-  }
-  return concat(chunks);
 }

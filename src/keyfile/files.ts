@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { lstat, open, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { textOf } from "../crypto/bytes.js";
@@ -15,7 +16,7 @@ export async function createFile(path: string, content: string, mode = 0o600): P
   await syncFolder(dirname(path));
 }
 
-/** Writes beside `path` and then moves there, so that a failure leaves neither half a file nor a spoiled old one. */
+/** Writes beside `path`, syncs, and then moves there, so that a failure leaves neither half a file nor a spoiled old one. */
 export async function replaceFile(
   path: string,
   pieces: AsyncIterable<string> | Iterable<string>,
@@ -24,7 +25,7 @@ export async function replaceFile(
   if ((await lstat(path).catch(() => undefined))?.isFile() === false) return writeFile(path, pieces);
   const partial = `${path}.${process.pid}.partial`;
   try {
-    await writeFile(partial, pieces, { flag: "wx" });
+    await writeFile(partial, pieces, { flag: "wx", flush: true });
     await rename(partial, path);
   } finally {
     await rm(partial, { force: true });
@@ -45,4 +46,8 @@ export async function readText(path: string, what: string): Promise<string> {
     throw new CounterfoilError("usage", `cannot read ${what}: ${messageOf(cause)}`, { cause });
   });
   return within(path, () => textOf(bytes));
+}
+
+export async function readIfThere(path: string): Promise<string | undefined> {
+  return existsSync(path) ? readText(path, path) : undefined;
 }

@@ -13,8 +13,8 @@ import type { Entry } from "../receipt/entry.js";
 import { signControl } from "../receipt/sign.js";
 import { openLevelStore } from "../store/level.js";
 import { createLastCheckpoint, openLastCheckpoint } from "./last-checkpoint.js";
-import { Ledger, type LedgerOptions } from "./ledger.js";
-import { closeParts, Log, type LogParts } from "./log.js";
+import { Ledger, type LedgerOptions, type LedgerParts } from "./ledger.js";
+import { closeParts, Log } from "./log.js";
 import { pathsIn } from "./paths.js";
 
 /** The limit of an ML-DSA cosignature, which some witnesses use. */
@@ -91,12 +91,12 @@ export async function openLedger(dir: string, options?: LedgerOptions): Promise<
   return Ledger.open(await openParts(dir), options);
 }
 
-export async function openParts(dir: string, { create = false } = {}): Promise<LogParts> {
+export async function openParts(dir: string, { create = false } = {}): Promise<LedgerParts> {
   const paths = pathsIn(dir);
   const signer = await loadSigner(paths.logKey);
   const record = await openLastCheckpoint(paths.lastCheckpoint, signer.publicKey);
   try {
-    return { signer, record, store: await openLevelStore(paths.data, { create }), now: Date.now };
+    return { paths, signer, record, store: await openLevelStore(paths.data, { create }), now: Date.now };
   } catch (error) {
     await record.close();
     throw error;

@@ -1,21 +1,17 @@
-import { openCheckpoint, parseCheckpointText, type SignedHead } from "../checkpoint/checkpoint.js";
+import { parseCheckpointText } from "../checkpoint/body.js";
+import { openSignedHead, type SignedHead } from "../checkpoint/checkpoint.js";
 import { ED25519, noteKey, parseNote } from "../checkpoint/note.js";
-import { trustInLog } from "../checkpoint/trust.js";
 import { readUint64, textOf } from "../crypto/bytes.js";
 import type { Signer } from "../crypto/index.js";
-import { CounterfoilError, within } from "../errors.js";
+import { CounterfoilError, newerFormat, within } from "../errors.js";
 import type { Store } from "../store/store.js";
 import * as layout from "./layout.js";
 
 /** The stored checkpoint, verified under the log's own key. */
 export async function readHead(store: Store, signer: Signer): Promise<SignedHead> {
   const [version] = await store.get([layout.PRIMARY_VERSION_KEY]);
-  if (version && readUint64(version) > layout.PRIMARY_VERSION) {
-    throw new CounterfoilError(
-      "unsupported_version",
-      `the data has format version ${readUint64(version)}, and this release reads version ${layout.PRIMARY_VERSION}; upgrade Counterfoil`,
-    );
-  }
+  if (version && readUint64(version) > layout.PRIMARY_VERSION)
+    throw newerFormat("the data", readUint64(version), layout.PRIMARY_VERSION);
   const [checkpoint, later] = await store.scan({ ...layout.CHECKPOINTS, limit: 2 });
   if (!version || !checkpoint) {
     throw new CounterfoilError("bad_folder", "the database holds no log: it has no version or no checkpoint");
@@ -34,5 +30,5 @@ export async function readHead(store: Store, signer: Signer): Promise<SignedHead
 /** Verifies a checkpoint under the log's key, whatever origin it names. */
 export function openOwnCheckpoint(note: string, publicKey: Uint8Array): SignedHead {
   const { origin } = parseCheckpointText(parseNote(note).text);
-  return openCheckpoint(note, trustInLog(noteKey(origin, ED25519, publicKey)));
+  return openSignedHead(note, { logs: [{ key: noteKey(origin, ED25519, publicKey) }] });
 }

@@ -4,7 +4,9 @@ import { equalBytes, readUint64, uint64, utf8 } from "../crypto/bytes.js";
 import type { Signer } from "../crypto/index.js";
 import { CounterfoilError, present, within } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
+import type { Prover } from "../merkle/prover.js";
 import { Tree } from "../merkle/tree.js";
+import type { TreeHead } from "../merkle/verify.js";
 import type { Entry } from "../receipt/entry.js";
 import { hashOf } from "../receipt/json.js";
 import type { Hashed } from "../rules/check.js";
@@ -81,17 +83,12 @@ export class Log implements Derived {
       await rebuildDerived(store, head);
 
     const reads = limited(store);
-    const tree = await Tree.open(storedTiles(reads), head);
-    if (
-      recorded.origin !== head.origin ||
-      !equalBytes((await tree.prover(recorded.size, [])).root(), recorded.root)
-    ) {
+    const log = new Log(parts, reads, await Tree.open(storedTiles(reads), head), head);
+    if (recorded.origin !== head.origin || !(await log.contains(recorded)))
       throw rolledBack("differs from last-checkpoint: it holds another history", recorded);
-    }
     // A crash between a commit and its record leaves the store ahead. Nobody has seen that head, but now they will.
     if (recorded.size < head.size) await record.write(head.note);
 
-    const log = new Log(parts, reads, tree, head);
     // The stored time is unsigned; held to the signed second, damage to it cannot throw the clock forward for good.
     const signedAt = (head.time ?? 0) * 1000;
     log.#loggedAt = Math.min(Math.max((await log.entry(head.size - 1)).loggedAt, signedAt), signedAt + 999);
@@ -103,6 +100,16 @@ export class Log implements Derived {
   /** The newest checkpoint that is safe to show. */
   get head(): SignedHead {
     return this.#head;
+  }
+
+  /** Whether this is the log's tree, or was. */
+  async contains({ size, root }: TreeHead): Promise<boolean> {
+    return size <= this.#head.size && equalBytes((await this.tree.prover(size, [])).root(), root);
+  }
+
+  /** For proofs that the tree of size `second` extends that of size `first`. */
+  prefixProver(first: number, second: number): Promise<Prover> {
+    return this.tree.prover(second, [Math.max(first - 1, 0)]);
   }
 
   /** One at a time. It does not queue behind readers. */

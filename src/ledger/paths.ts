@@ -7,6 +7,8 @@ export function pathsIn(dir: string) {
     trust: join(dir, "trust.policy"),
     /** Where the folder was last served, for commands that are given only the folder. */
     url: join(dir, "url"),
+    cosigned: join(dir, "cosigned-checkpoint"),
+    conflict: join(dir, "conflict.json"),
     data: join(dir, "data"),
     secrets,
     logKey: join(secrets, "log.key"),

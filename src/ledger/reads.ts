@@ -11,6 +11,8 @@ import { bundleOf, supportFor } from "./evidence.js";
 import { listFindings, readFindings } from "./findings.js";
 import type { Log } from "./log.js";
 import { findMatches, firstOf, type Matches, type Search } from "./search.js";
+import type { WitnessStatus } from "./witness-link.js";
+import type { Witnessing } from "./witnessing.js";
 
 /** A page of entries ends early once it is this large. It is read a few at a time, to find out. */
 const PAGE_BYTES = 4 << 20;
@@ -26,15 +28,26 @@ export type EntryReference = number | string;
 /** Everything that can be asked of a ledger. No answer reaches past the head, though a commit may be under way. */
 export class LedgerReads {
   readonly #log: Log;
+  readonly #witnessing: Witnessing;
   readonly #now: () => number;
 
-  constructor(log: Log, now: () => number) {
+  constructor(log: Log, witnessing: Witnessing, now: () => number) {
     this.#log = log;
+    this.#witnessing = witnessing;
     this.#now = now;
   }
 
   get head(): SignedHead {
     return this.#log.head;
+  }
+
+  /** The newest checkpoint that meets the trust file's quorum, with its cosignatures. */
+  get witnessed(): SignedHead | undefined {
+    return this.#witnessing.checkpoint;
+  }
+
+  get witnesses(): WitnessStatus[] {
+    return this.#witnessing.statuses;
   }
 
   async entry(reference: EntryReference, size = this.head.size): Promise<StoredEntry> {
@@ -94,7 +107,7 @@ export class LedgerReads {
     this.#checkSize(second);
     if (first > second)
       throw new CounterfoilError("usage", `first (${first}) must not exceed second (${second})`);
-    return (await this.#log.tree.prover(second, [Math.max(first - 1, 0)])).consistency(first);
+    return (await this.#log.prefixProver(first, second)).consistency(first);
   }
 
   async tile(id: TileId): Promise<Uint8Array> {
@@ -113,10 +126,15 @@ export class LedgerReads {
     return supportFor(this.#log, indexes, size);
   }
 
-  /** An evidence bundle for one entry, with the decision and approval that it cites and what their keys rest on. */
+  /**
+   * An evidence bundle for one entry, with the decision and approval that it cites and what their keys rest on.
+   * Its checkpoint is the witnessed one, if that holds the entry.
+   */
   async evidence(reference: EntryReference): Promise<string> {
-    const { head } = this;
-    const subjects = [(await this.entry(reference, head.size)).index];
+    const { index } = await this.entry(reference);
+    const { witnessed } = this;
+    const head = witnessed && index < witnessed.size ? witnessed : this.head;
+    const subjects = [index];
     return bundleOf(this.#log, head, subjects, await supportFor(this.#log, subjects, head.size));
   }
 

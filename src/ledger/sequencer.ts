@@ -37,6 +37,11 @@ export class Sequencer {
     return this.#halt;
   }
 
+  /** Nothing is signed after this returns. */
+  stop(reason: CounterfoilError): void {
+    this.#halt ??= reason;
+  }
+
   /** Places the items after those of earlier calls. Resolves once the log's head covers them. */
   place(items: Waiting["items"]): Promise<(Placed | Refused)[]> {
     return new Promise((resolve, reject) => {
@@ -86,6 +91,7 @@ export class Sequencer {
         return { error: failureOf(error) };
       }
     });
+    if (this.#halt) throw this.#halt;
     if (draft.leaves.length > 0) await this.#log.append(draft);
     return placed;
   }

@@ -33,15 +33,21 @@ export class Prover {
     return this.#path(0, index);
   }
 
-  /** RFC 6962 §2.1.2, for first <= size: the last complete subtree of the first tree, then its path. */
+  /** RFC 6962 §2.1.2, for first <= size. */
   consistency(first: number): string[] {
+    const path = this.prefix(first);
+    // If the first tree is one complete subtree, the verifier already has its root.
+    return 2 ** Math.round(Math.log2(first)) === first ? path.slice(1) : path;
+  }
+
+  /** The last complete subtree of the first tree, then its path. */
+  prefix(first: number): string[] {
     if (first === 0 || first === this.#size) return [];
     let height = 0;
     let count = first;
     for (; count % 2 === 0; count /= 2) height++;
     const path = this.#path(height, count - 1);
-    // The verifier already has the first tree's root.
-    return count === 1 ? path : [this.#encode(height, count - 1), ...path];
+    return [this.#encode(height, count - 1), ...path];
   }
 
   #path(height: number, index: number): string[] {

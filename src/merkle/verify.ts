@@ -43,31 +43,42 @@ export function checkInclusion(
 
 /** Throws unless `older` is a non-empty prefix of `newer` (RFC 9162 §2.1.4.2). */
 export function checkConsistency(older: TreeHead, newer: TreeHead, proof: Proof): void {
-  const failure = () =>
-    badProof(`the tree of size ${newer.size} does not extend the tree of size ${older.size}`);
-  if (!isCount(older.size) || !isCount(newer.size) || older.size === 0 || older.size > newer.size)
-    throw failure();
-  if (older.size === newer.size) {
-    if (proof.length > 0 || !equalBytes(older.root, newer.root)) throw failure();
+  if (older.size === newer.size && older.size > 0 && isCount(older.size)) {
+    if (proof.length > 0 || !equalBytes(older.root, newer.root)) throw notExtended(older.size, newer);
     return;
   }
+  // Where the older tree is one complete subtree, the proof leaves its hash out.
+  const path = lastSubtree(older.size, newer).node === 0 ? [base64.encode(older.root), ...proof] : proof;
+  if (!equalBytes(prefixRoot(older.size, newer, path), older.root)) throw notExtended(older.size, newer);
+}
 
-  // Climb to the largest complete subtree that ends the older tree.
-  let node = older.size - 1;
-  let last = newer.size - 1;
-  while (node % 2 === 1) [node, last] = [half(node), half(last)];
-
-  // If that subtree is the whole older tree, the proof leaves its hash out.
-  const [start, ...path] = node === 0 ? [base64.encode(older.root), ...proof] : proof;
-  if (start === undefined) throw failure();
-
+/**
+ * The root that the first `size` leaves of a larger tree are proved to have. `path` is a consistency proof with
+ * no hash left out. Two paths that gave different roots would make a collision of SHA-256.
+ */
+export function prefixRoot(size: number, tree: TreeHead, [start, ...path]: Proof): Uint8Array {
+  const { node, last } = lastSubtree(size, tree);
+  if (start === undefined) throw notExtended(size, tree);
   let olderRoot = decodeHash(start);
   let newerRoot = olderRoot;
   walk(node, last, path, (sibling, onLeft) => {
     if (onLeft) olderRoot = parentOf(olderRoot, sibling, onLeft);
     newerRoot = parentOf(newerRoot, sibling, onLeft);
   });
-  if (!equalBytes(olderRoot, older.root) || !equalBytes(newerRoot, newer.root)) throw failure();
+  if (!equalBytes(newerRoot, tree.root)) throw notExtended(size, tree);
+  return olderRoot;
+}
+
+/** The largest complete subtree that ends the first `size` leaves, and the final node of its row in `tree`. */
+function lastSubtree(size: number, tree: TreeHead): { node: number; last: number } {
+  if (!isCount(size) || !isCount(tree.size) || size === 0 || size >= tree.size) throw notExtended(size, tree);
+  let [node, last] = [size - 1, tree.size - 1];
+  while (node % 2 === 1) [node, last] = [half(node), half(last)];
+  return { node, last };
+}
+
+function notExtended(size: number, tree: TreeHead): CounterfoilError {
+  return badProof(`the tree of size ${tree.size} does not extend the tree of size ${size}`);
 }
 
 /** Climbs to the root from `node`, in a row whose final node is `last`, with one sibling for each join. */

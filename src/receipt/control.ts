@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { base64url, utf8 } from "../crypto/bytes.js";
 import { randomBytes } from "../crypto/index.js";
-import { CounterfoilError, quote } from "../errors.js";
+import { newerFormat, quote } from "../errors.js";
 import { hashOf, type JsonObject } from "./json.js";
 import { Count, Hash, PublicKey, shaped, Time } from "./shape.js";
 
@@ -101,10 +101,7 @@ export function readControl(type: string, receipt: JsonObject): Control {
   delete fields.signature;
   const version = fields.format_version;
   if (type === "ledger.genesis.v1" && typeof version === "number" && version > LOG_FORMAT_VERSION) {
-    throw new CounterfoilError(
-      "unsupported_version",
-      `the log has format version ${version}, and this release reads version ${LOG_FORMAT_VERSION}; upgrade Counterfoil`,
-    );
+    throw newerFormat("the log", version, LOG_FORMAT_VERSION);
   }
   return shaped(Control, fields, `the control entry ${quote(type)}`);
 }

@@ -1,4 +1,4 @@
-import { utf8 } from "../crypto/bytes.js";
+import { concat, utf8 } from "../crypto/bytes.js";
 import { linksOfExport } from "./formats/nobulex.js";
 import { parseJson } from "./json.js";
 import { type Chunks, type Item, splitStream } from "./split.js";
@@ -21,4 +21,24 @@ function unpack(item: Item): Item[] {
     // Whoever reads the item reports its fault.
     return [item];
   }
+}
+
+/** At least the first `length` bytes of a stream, if it has so many, and the whole stream again. */
+export async function peek(chunks: Chunks, length: number): Promise<{ start: Uint8Array; all: Chunks }> {
+  const rest = (async function* () {
+    yield* chunks;
+  })();
+  const read = [];
+  for (let total = 0, next; total < length && !(next = await rest.next()).done; total += next.value.length)
+    read.push(next.value);
+  const start = concat(read);
+  async function* all() {
+    try {
+      yield start;
+      yield* rest;
+    } finally {
+      await rest.return();
+    }
+  }
+  return { start, all: all() };
 }

@@ -39,8 +39,8 @@ export async function createApp(ledger: Ledger, { tls, onError }: AppOptions): P
   app.setErrorHandler((error, _request, reply) => {
     const failure = describeError(error);
     // A halted ledger throws the same error at every request.
-    if (statusOf(failure.code) >= 500 && failure.code !== "overloaded" && error !== lastReported)
-      onError?.((lastReported = error));
+    const isRoutine = statusOf(failure.code) < 500 || ["overloaded", "quorum_not_met"].includes(failure.code);
+    if (!isRoutine && error !== lastReported) onError?.((lastReported = error));
     return sendFailure(reply, failure);
   });
   app.setNotFoundHandler(({ method, url }, reply) =>

@@ -7,6 +7,7 @@ import type { Ledger, Logged } from "../ledger/ledger.js";
 import { Count } from "../receipt/shape.js";
 import { type Item, splitStream, startsArray } from "../receipt/split.js";
 import { sendFailure } from "./errors.js";
+import { takeBodiesAsBytes } from "./listen.js";
 import type { Metrics } from "./metrics.js";
 import { ERROR_RESPONSE, jsonSchema, response } from "./route.js";
 
@@ -19,6 +20,8 @@ const Receipt = v.pipe(
   v.description("A flat receipt, an Acta envelope or flat Acta receipt, or a nobulex receipt."),
 );
 
+const Query = v.strictObject({ since: v.optional(Count), wait: v.optional(v.picklist(["witnessed"])) });
+
 const BODY = {
   content: {
     "application/json": { schema: jsonSchema(v.union([Receipt, v.array(Receipt)])) },
@@ -29,40 +32,48 @@ const BODY = {
 export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Metrics): void {
   // The body stays bytes: a JSON parser here would hide duplicate names, and fail a whole batch for one bad entry.
   // Its declared type matters little, since signatures and not cookies are the authority; plain `curl -d` works.
-  app.removeAllContentTypeParsers();
-  app.addContentTypeParser("*", { parseAs: "buffer" }, (_request, body, done) => {
-    done(null, body);
+  takeBodiesAsBytes(app);
+
+  // A server that is stopping does not wait for witnesses.
+  let isClosing = false;
+  app.addHook("preClose", (done) => {
+    isClosing = true;
+    ledger.endWaits();
+    done();
   });
 
-  app.post<{ Body: Buffer | undefined; Querystring: { since?: number } }>("/v1/receipts", {
+  app.post<{ Body: Buffer | undefined; Querystring: v.InferOutput<typeof Query> }>("/v1/receipts", {
     schema: {
       summary: "Log one signed entry, or a batch as an array or JSON Lines",
       security: [],
-      querystring: jsonSchema(v.strictObject({ since: v.optional(Count) })),
+      querystring: jsonSchema(Query),
       response: {
         200: response("A duplicate, or the results of a batch in order", v.union([AppendReply, BatchReply])),
         201: response("Logged", AppendReply),
+        202: response("Logged, but not witnessed within the wait", v.union([AppendReply, BatchReply])),
         default: ERROR_RESPONSE,
       },
     },
     // The body's schema only describes: the checking threads enforce it, entry by entry.
     config: { swaggerTransform: ({ schema, url }) => ({ schema: { ...schema, body: BODY }, url }) },
 
-    async handler({ body = Buffer.alloc(0), headers, query: { since = Infinity } }, reply) {
+    async handler({ body = Buffer.alloc(0), headers, query: { since = Infinity, wait } }, reply) {
       if ((headers["content-encoding"] ?? "identity") !== "identity") {
         throw new CounterfoilError("usage", "the body must not be compressed");
       }
       const lines = headers["content-type"]?.toLowerCase().startsWith(NDJSON) ?? false;
       const items = lines || startsArray(body) ? await split(body, lines) : undefined;
-      const { head, results } = await metrics.observe(() =>
-        ledger.append(items?.map(({ bytes }) => bytes) ?? [body]),
-      );
+      const appended = await metrics.observe(() => ledger.append(items?.map(({ bytes }) => bytes) ?? [body]));
+      const waits = wait !== undefined && appended.results.some((result) => "index" in result);
+      const witnessed = waits && !isClosing ? await ledger.witnessed(appended, body.length) : undefined;
+      const isLate = waits && !witnessed;
+      const { head, results, status } = witnessed ?? appended;
+
       const consistency = since <= head.size ? await ledger.reads.consistency(since, head.size) : undefined;
-      const headMembers = JSON.stringify({ tree_size: head.size, checkpoint: head.note, consistency }).slice(
-        1,
-        -1,
-      );
-      reply.type("application/json; charset=utf-8");
+      const message = isLate ? "logged, but not yet witnessed; send it again to wait once more" : undefined;
+      const about = { status, message, tree_size: head.size, checkpoint: head.note, consistency };
+      const headMembers = JSON.stringify(about).slice(1, -1);
+      reply.type("application/json; charset=utf-8").status(isLate ? 202 : 200);
 
       if (items) {
         const answers = results.map((result, i) => {
@@ -80,7 +91,7 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
       }
       const result = present(results[0]);
       if ("error" in result) return sendFailure(reply, result.error);
-      reply.status(result.duplicate ? 200 : 201);
+      if (!isLate && !result.duplicate) reply.status(201);
       return `{${loggedMembers(result)},${headMembers}}`;
     },
   });

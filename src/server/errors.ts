@@ -23,6 +23,7 @@ const STATUSES: Partial<Record<ErrorCode, number>> = {
   internal: 500,
   overloaded: 503,
   halted: 503,
+  quorum_not_met: 503,
 };
 
 export function statusOf(code: ErrorCode): number {

@@ -1,5 +1,19 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { Appended, Ledger } from "../ledger/ledger.js";
+import type { WitnessStatus } from "../ledger/witness-link.js";
+
+const PER_WITNESS: [name: string, help: string, read: (status: WitnessStatus) => number | boolean][] = [
+  ["up", "1 if it cosigned when last asked.", ({ state }) => state === "ok" || state === "slow"],
+  [
+    "alarm",
+    "1 if it says that it holds a checkpoint which this log lacks.",
+    ({ state }) => state === "alarm",
+  ],
+  ["tree_size", "Entries in the last checkpoint that it cosigned.", ({ size }) => size],
+  ["time_seconds", "The time on that cosignature.", ({ time }) => time],
+  ["answer_seconds", "How long it took to answer, or has been taking.", ({ seconds }) => seconds],
+  ["failures_total", "Times that it did not cosign.", ({ failures }) => failures],
+];
 
 export class Metrics {
   readonly registry = new Registry();
@@ -29,6 +43,25 @@ export class Metrics {
     gauge("counterfoil_tree_size", "Entries in the newest checkpoint.", () => ledger.reads.head.size);
     gauge("counterfoil_checkpoint_time_seconds", "When it was signed.", () => ledger.reads.head.time ?? 0);
     gauge("counterfoil_halted", "1 if the ledger has stopped writing.", () => (ledger.halt ? 1 : 0));
+    gauge(
+      "counterfoil_witnessed_tree_size",
+      "Entries in the newest checkpoint that meets the quorum.",
+      () => ledger.reads.witnessed?.size ?? 0,
+    );
+    for (const [name, help, read] of PER_WITNESS) {
+      const Metric = name.endsWith("_total") ? Counter : Gauge;
+      const metric: Counter | Gauge = new Metric({
+        name: `counterfoil_witness_${name}`,
+        help,
+        labelNames: ["witness"],
+        registers: [this.registry],
+        collect() {
+          metric.reset();
+          for (const status of ledger.reads.witnesses)
+            metric.inc({ witness: status.name }, Number(read(status)));
+        },
+      });
+    }
   }
 
   async observe(append: () => Promise<Appended>): Promise<Appended> {

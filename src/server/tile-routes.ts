@@ -23,11 +23,18 @@ export function addTileRoutes(get: AddRoute, reads: LedgerReads): void {
 
   get({
     url: "/checkpoint",
-    summary: "The newest checkpoint",
+    summary: "The newest checkpoint that meets the quorum",
     access: "public",
     reply: v.string(),
     contentType: "text/plain; charset=utf-8",
-    handle: () => reads.head.note,
+    handle() {
+      const { witnessed } = reads;
+      if (witnessed) return witnessed.note;
+      throw new CounterfoilError(
+        "quorum_not_met",
+        "no checkpoint has been cosigned by the ledger's quorum yet",
+      );
+    },
   });
 
   get({

@@ -12,7 +12,7 @@ export async function openLevelStore(folder: string, { create = false } = {}): P
   const path = realpathSync(folder);
   const inUse = new CounterfoilError(
     "bad_folder",
-    `${folder} is in use by another ledger; stop that one first`,
+    `${folder} is in use by another process; stop that one first`,
   );
   if (openHere.has(path)) throw inUse;
   if (!create && !existsSync(join(path, "CURRENT"))) {

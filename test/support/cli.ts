@@ -28,13 +28,13 @@ export function cliIn(cwd: string, options: RunOptions = {}) {
 }
 
 /** Starts `serve` as a process of its own, and waits until it listens. */
-export async function serveIn(
-  cwd: string,
-  args: string[] = ["--port", "0"],
-  command = [process.execPath, CLI],
-) {
-  const [program = "", ...first] = command;
-  const child = spawn(program, [...first, "serve", ...args], { cwd });
+export function serveIn(cwd: string, args: string[] = ["--port", "0"], command = [process.execPath, CLI]) {
+  return startIn(cwd, [...command, "serve", ...args]);
+}
+
+/** The same for any program that begins by printing its address. */
+export async function startIn(cwd: string, [program = "", ...args]: string[]) {
+  const child = spawn(program, args, { cwd });
   const stderr = text(child.stderr);
   const exited = once(child, "exit").then(() => child.exitCode);
   const stop = (signal: NodeJS.Signals = "SIGTERM") => (child.kill(signal), exited);
@@ -45,6 +45,6 @@ export async function serveIn(
     exited.then(async () => [await stderr]),
   ])) as unknown[];
   const url = /https?:\/\/\S+/.exec(String(banner))?.[0];
-  if (url === undefined) throw new Error(`serve did not start: ${String(banner)}`);
+  if (url === undefined) throw new Error(`${program} did not start: ${String(banner)}`);
   return { url, banner: String(banner), stop, stderr };
 }

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { onTestFinished } from "vitest";
 import { type ClientOptions, LedgerClient, loadSigner } from "../../src/index.js";
 import { openParts } from "../../src/ledger/folder.js";
-import { Ledger } from "../../src/ledger/ledger.js";
+import { Ledger, type LedgerOptions } from "../../src/ledger/ledger.js";
 import type { LogParts } from "../../src/ledger/log.js";
 import { pathsIn } from "../../src/ledger/paths.js";
 import { initLedger, serveLedger } from "../../src/server/index.js";
@@ -24,7 +24,8 @@ export async function newFolder(): Promise<string> {
   return dir;
 }
 
-interface StartOptions {
+interface StartOptions extends LedgerOptions {
+  port?: number;
   dir?: string;
   gateways?: TestKey[];
   /** Replaces some of the ledger's parts, to pause or fail them. */
@@ -32,12 +33,20 @@ interface StartOptions {
 }
 
 /** A real ledger on LevelDB behind a real server, stopped when the test ends. */
-export async function startLedger({ dir: given, gateways = [], wrap }: StartOptions = {}) {
+export async function startLedger({
+  dir: given,
+  gateways = [],
+  wrap,
+  port = 0,
+  ...options
+}: StartOptions = {}) {
   const dir = given ?? (await newFolder());
   const paths = pathsIn(dir);
   const parts = await openParts(dir);
-  const ledger = await Ledger.open({ ...parts, ...wrap?.(parts) }, { threads: 2 });
-  const server = await serveLedger(ledger, { port: 0 });
+  const notices: string[] = [];
+  const onNotice = (message: string) => void notices.push(message);
+  const ledger = await Ledger.open({ ...parts, ...wrap?.(parts) }, { threads: 2, onNotice, ...options });
+  const server = await serveLedger(ledger, { port });
   let stopping: Promise<void> | undefined;
   const stop = () => (stopping ??= server.close().then(() => ledger.close()));
   onTestFinished(stop);
@@ -53,9 +62,24 @@ export async function startLedger({ dir: given, gateways = [], wrap }: StartOpti
 
   const get = (path: string, bearer: string | null = token) =>
     fetch(url + path, { headers: bearer === null ? {} : { authorization: `Bearer ${bearer}` } });
-  const post = (body: string | Uint8Array, type = "application/json") =>
-    fetch(`${url}/v1/receipts`, { method: "POST", body, headers: { "content-type": type } });
-  return { dir, paths, ledger, server, url, trust, token, admin, client, newClient, get, post, stop };
+  const post = (body: string | Uint8Array, type = "application/json", query = "") =>
+    fetch(`${url}/v1/receipts${query}`, { method: "POST", body, headers: { "content-type": type } });
+  return {
+    dir,
+    paths,
+    ledger,
+    server,
+    url,
+    trust,
+    token,
+    admin,
+    client,
+    newClient,
+    get,
+    post,
+    stop,
+    notices,
+  };
 }
 
 /** A promise that the test settles, and a way to know that something is waiting at it. */

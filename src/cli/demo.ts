@@ -1,0 +1,139 @@
+import { execFile } from "node:child_process";
+import { rmSync } from "node:fs";
+import { cp, mkdtemp, readFile, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { parseVerifierKey } from "../checkpoint/note.js";
+import { addWitness } from "../checkpoint/trust-edit.js";
+import { present } from "../errors.js";
+import { initLedger } from "../ledger/folder.js";
+import { pathsIn } from "../ledger/paths.js";
+import { serveWitness } from "../server/witness.js";
+import { openWitness } from "../witness/open.js";
+import { actor, approvedRefund, startLedger } from "./demo-scene.js";
+import { EXIT, print, printJson } from "./output.js";
+
+interface Stage {
+  dir: string;
+  say: (...lines: string[]) => void;
+  /** Runs the real command in `dir`, and throws unless it ends as `expected`. Returns its output. */
+  run: (words: string, code: number, expected: RegExp) => Promise<string>;
+  onClose: (close: () => Promise<void>) => void;
+}
+
+export async function demo({ json, keep }: { json?: boolean; keep?: boolean }): Promise<void> {
+  const dir = await mkdtemp(join(tmpdir(), "counterfoil-demo-"));
+  if (!keep) process.once("exit", () => rmSync(dir, { recursive: true, force: true, maxRetries: 3 }));
+  for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(EXIT.unchecked));
+  const say = json ? () => undefined : print;
+  const steps: object[] = [];
+  const closers: (() => Promise<void>)[] = [];
+
+  async function run(words: string, code: number, expected: RegExp) {
+    const { exitCode, output } = await runCommand(dir, words);
+    const match = expected.exec(output);
+    if (exitCode !== code || !match) throw new Error(`"${words}" exited with ${exitCode}: ${output}`);
+    steps.push({ command: `counterfoil ${words}`, exit_code: exitCode, output });
+    // Up to the end of the line that was expected.
+    const shown = output
+      .slice(0, output.indexOf("\n", match.index + match[0].length))
+      .split("\n")
+      .filter(Boolean);
+    say(`  $ counterfoil ${words}`, ...[...shown, `(exit ${exitCode})`].map((line) => `    ${line}`));
+    return output;
+  }
+  try {
+    await play({ dir, say, run, onClose: (close) => closers.unshift(close) });
+  } finally {
+    for (const close of closers) await close();
+  }
+  if (json) printJson({ dir: keep ? dir : undefined, steps });
+  say("", `The edit, the cuts and the fork were all caught.${keep ? ` The files are in ${dir}` : ""}`);
+}
+
+async function play({ dir, say, run, onClose }: Stage): Promise<void> {
+  const [ledgerDir, twinDir] = [join(dir, "ledger"), join(dir, "twin")];
+  const { verifierKey } = await initLedger(ledgerDir, { origin: "demo.example/ledger" });
+  // The operator's second copy, which will not tell the witness anything.
+  await cp(ledgerDir, twinDir, { recursive: true });
+  const witness = await openWitness(join(dir, "witness"), {
+    logs: [verifierKey],
+    name: "demo.example/witness",
+  });
+  onClose(() => witness.close());
+  const witnessServer = await serveWitness(witness, { port: 0 });
+  onClose(() => witnessServer.close());
+  const paths = pathsIn(ledgerDir);
+  const policy = await readFile(paths.trust, "utf8");
+  await writeFile(paths.trust, addWitness(policy, parseVerifierKey(witness.verifierKey), witnessServer.url));
+
+  const [travel, support, cleanup] = [actor("travel-agent"), actor("support-agent"), actor("cleanup-agent")];
+  const approver = actor("duty-manager", "approver");
+  const cast = [travel, support, cleanup, approver];
+  const { url, client } = await startLedger(ledgerDir, cast, onClose);
+  await writeFile(paths.url, url);
+  say(`1. A ledger is running on ${url}, and its witness on ${witnessServer.url}.`);
+
+  const calls = [
+    await travel.call("search_flights", { to: "SYD" }),
+    await travel.call("book_flight", { flight: "QF11" }),
+    await travel.call("send_email", { booking: "X7" }),
+    await support.call("lookup_order", { order: "A-1029" }),
+    await cleanup.call("delete_file", { path: "old.log" }),
+  ];
+  const entries = [...calls, ...(await approvedRefund(approver, support))];
+  const logged = await Promise.all(entries.map((entry) => client.append(entry, { wait: "witnessed" })));
+  const { index, status } = present(logged.at(-1));
+  say(
+    "",
+    `2. Three gateways record ${calls.length + 1} calls. One is a refund that needed an approval: entry ${index}, ${status}.`,
+  );
+
+  say("", "3. An auditor takes the evidence for the refund, and checks it offline.");
+  const trust = "--trust ledger/trust.policy";
+  await run(`prove ${index} --out refund.json`, EXIT.done, /Witnessed by.*\nWrote/);
+  await run(`verify refund.json ${trust}`, EXIT.done, /^VERIFIED.*amount_usd/s);
+
+  say("", "4. Someone edits the receipt: 4200 dollars become 42.");
+  const bundle = await readFile(join(dir, "refund.json"), "utf8");
+  await writeFile(join(dir, "edited.json"), bundle.replaceAll('"amount_usd":4200', '"amount_usd":42'));
+  await run(`verify edited.json ${trust}`, EXIT.false, /bad_signature/);
+
+  const saveChain = (name: string, without: number) =>
+    writeFile(join(dir, name), JSON.stringify(travel.receipts.toSpliced(without, 1), null, 2));
+  await Promise.all([
+    writeFile(join(dir, "travel.pub"), travel.key),
+    saveChain("gap.json", 1),
+    saveChain("short.json", -1),
+  ]);
+  say("", "5. Someone cuts the booking out of a gateway's chain.");
+  await run("verify gap.json --key travel.pub", EXIT.false, /chain_gap/);
+  say("   So they cut off its end instead. A chain alone cannot show that, but the log does.");
+  await run("audit --receipts short.json", EXIT.findings, /files do not have:\n.*\n.*send_email/);
+
+  say(
+    "",
+    "6. The operator forks the log: same key, a history with no refund. The witness holds the other one.",
+  );
+  const twin = await startLedger(twinDir, cast, onClose);
+  const later = await Promise.all(
+    ["a.log", "b.log", "c.log"].map((path) => cleanup.call("delete_file", { path })),
+  );
+  await Promise.all([...calls, ...later].map((entry) => twin.client.append(entry)));
+  const report = await run(`audit --url ${twin.url}`, EXIT.false, /has forked/);
+  const file = /conflict-\w+\.json/.exec(report)?.[0];
+  await run(`verify ${present(file)} ${trust}`, EXIT.false, /^MISBEHAVIOUR PROVED.*two histories/s);
+}
+
+function runCommand(cwd: string, words: string): Promise<{ exitCode: number | null; output: string }> {
+  // The user's own ledger and webhook have no part in this.
+  const env = Object.fromEntries(
+    Object.entries(process.env).filter(([name]) => !name.startsWith("COUNTERFOIL_")),
+  );
+  const args = [join(import.meta.dirname, "main.js"), ...words.split(" ")];
+  return new Promise((resolve) => {
+    const child = execFile(process.execPath, args, { cwd, env }, (_error, stdout, stderr) =>
+      resolve({ exitCode: child.exitCode, output: stdout + stderr }),
+    );
+  });
+}

@@ -1,0 +1,75 @@
+import { formatConflict, openConflict } from "../audit/conflict.js";
+import type { SignedHead } from "../checkpoint/checkpoint.js";
+import type { NoteKey } from "../checkpoint/note.js";
+import type { Trust } from "../checkpoint/trust.js";
+import { CounterfoilError, messageOf, within } from "../errors.js";
+import { readIfThere, replaceFile } from "../keyfile/files.js";
+import { parseJsonText } from "../receipt/json.js";
+import type { Log } from "./log.js";
+
+interface GuardParts {
+  log: Log;
+  key: NoteKey;
+  /** Where the evidence is kept. While it holds, it also keeps the ledger stopped across restarts. */
+  path: string;
+  stop: (reason: CounterfoilError) => void;
+  onNotice: (message: string) => void;
+}
+
+/** Stops the ledger once its key is proved to have signed a tree that the log does not contain. */
+export class ConflictGuard {
+  /** In the log's own key alone. */
+  readonly trust: Pick<Trust, "logs">;
+  readonly #parts: GuardParts;
+  #hasStopped = false;
+
+  private constructor(parts: GuardParts) {
+    this.trust = { logs: [{ key: parts.key }] };
+    this.#parts = parts;
+  }
+
+  static async open(parts: GuardParts): Promise<ConflictGuard> {
+    const guard = new ConflictGuard(parts);
+    const { log, path } = parts;
+    const text = await readIfThere(path);
+    if (text === undefined) return guard;
+    const { older, newer } = within(path, () => openConflict(parseJsonText(text), guard.trust), "bad_folder");
+    for (const head of [newer, older]) if (!(await log.contains(head))) guard.#stop(head, path);
+    return guard;
+  }
+
+  get hasStopped(): boolean {
+    return this.#hasStopped;
+  }
+
+  /** Whether the log contains a tree that its key signed. `holder` says who has it. */
+  async check(signed: SignedHead, holder: string): Promise<boolean> {
+    const { log, path, onNotice } = this.#parts;
+    if (await log.contains(signed)) return true;
+    if (this.#hasStopped) return false;
+    this.#stop(signed, holder);
+    try {
+      const { head } = log;
+      const proof =
+        signed.size < head.size ? (await log.prefixProver(signed.size, head.size)).prefix(signed.size) : [];
+      await replaceFile(path, [formatConflict([signed, head], proof)]);
+    } catch (error) {
+      onNotice(`cannot write ${path}, so a restart will not remember this: ${messageOf(error)}`);
+    }
+    return false;
+  }
+
+  #stop({ size }: SignedHead, holder: string): void {
+    if (this.#hasStopped) return;
+    this.#hasStopped = true;
+    const { stop, onNotice, path } = this.#parts;
+    const cause = "this key has signed a tree that the log does not contain";
+    // Senders hear the cause. Only the operator hears of files.
+    stop(new CounterfoilError("halted", `the ledger has stopped signing: ${cause}`));
+    onNotice(
+      `ALARM: the ledger has stopped signing: ${cause}. It has ${size} entries, and ${holder} holds it. ` +
+        `The folder was rolled back, or a second ledger has its key. The evidence is in ${path}. ` +
+        'Put the newest data back, or start a new log in another folder with "counterfoil init"',
+    );
+  }
+}
