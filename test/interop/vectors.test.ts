@@ -9,14 +9,15 @@ import { cosignedAt } from "../../src/checkpoint/cosignature.js";
 import { checkSignature, parseNote, parseVerifierKey } from "../../src/checkpoint/note.js";
 import { binding as node } from "../../src/crypto/node.js";
 import { binding as portable } from "../../src/crypto/portable.js";
-import { present } from "../../src/errors.js";
 import * as counterfoil from "../../src/index.js";
 import { joinEntries, parseTilePath, splitEntries } from "../../src/merkle/tile.js";
 import { Tree } from "../../src/merkle/tree.js";
 import { canonical, parseJson } from "../../src/receipt/json.js";
-import { cliIn, ROOT } from "../support/cli.js";
+import { CLI, cliIn, ROOT, startIn } from "../support/cli.js";
 import { startLedger } from "../support/ledger.js";
 import { addKey, at, testKey, thrownBy } from "../support/receipts.js";
+import { submit } from "../support/witness.js";
+import { workIn } from "../support/work.js";
 
 const VECTORS = join(ROOT, "../shared/vectors");
 const read = (path: string) => readFileSync(join(VECTORS, path));
@@ -101,11 +102,14 @@ test("c2sp: the signed note verifies, and not once changed", () => {
   ).toThrow("not signed");
 });
 
-test("sunlight: cosignatures verify, and give their time", () => {
+test("sunlight: cosignatures verify and give their time, and not once changed", () => {
   const { cosigned } = readJson("sunlight/cosigned.json") as { cosigned: Record<"vkey" | "note", string>[] };
-  expect(cosigned.map(({ note, vkey }) => cosignedAt(parseNote(note), parseVerifierKey(vkey)))).toEqual(
-    Array(3).fill(expect.any(Number)),
-  );
+  expect(cosigned).toHaveLength(3);
+  for (const { note, vkey } of cosigned) {
+    const key = parseVerifierKey(vkey);
+    expect(cosignedAt(parseNote(note), key)).toBe(Date.UTC(2025, 11, 31) / 1000);
+    expect(() => cosignedAt(parseNote(note.replace("\n300\n", "\n301\n")), key)).toThrow("is false");
+  }
 });
 
 test("sunlight: its tiles give the root of its third note", async () => {
@@ -123,33 +127,26 @@ test("sunlight: its tiles give the root of its third note", async () => {
   ]);
 });
 
-test("torchwood: each request's signature and proof hold exactly where its status says so", () => {
+test("torchwood: the witness command answers each request as the protocol says", async () => {
   const logs = readJson("torchwood/add-checkpoint.json") as {
+    origin: string;
     vkey: string;
-    steps: { body: string; status: number }[];
+    steps: { body: string; status: number; statusInCurrentSpec?: number; response?: string }[];
   }[];
-  // A 409 is about the witness's own state: the evidence in it is true.
-  const verdicts: Record<number, string> = {
-    200: "nothing was thrown",
-    409: "nothing was thrown",
-    403: "bad_checkpoint",
-    422: "bad_proof",
-  };
-  expect(logs.flatMap(({ steps }) => steps)).toHaveLength(10);
-  for (const { vkey, steps } of logs) {
-    const accepted = new Map<number, counterfoil.TreeHead>();
-    for (const { body, status } of steps) {
-      const split = body.indexOf("\n\n");
-      const [old = "", ...proof] = body.slice(0, split).split("\n");
-      const outcome = thrownBy(() => {
-        const note = parseNote(body.slice(split + 2));
-        checkSignature(note, parseVerifierKey(vkey));
-        const [head, size] = [parseCheckpointText(note.text), Number(old.slice("old ".length))];
-        if (size > 0) counterfoil.checkConsistency(present(accepted.get(size)), head, proof);
-        if (status === 200) accepted.set(head.size, head);
-      });
-      expect(outcome).toMatchObject({ code: verdicts[status] });
-    }
+  const { cwd, read } = workIn();
+  const followed = logs.map(({ vkey, origin }) => `${vkey} ${origin}`);
+  const { url } = await startIn(cwd, [process.execPath, CLI, "witness", "--port", "0", "--log", ...followed]);
+  const key = parseVerifierKey(read("witness/witness.vkey").trim());
+
+  const steps = logs.flatMap(({ steps }) => steps);
+  expect(steps).toHaveLength(10);
+  for (const { body, status: older, statusInCurrentSpec: status = older, response } of steps) {
+    const reply = await submit(url, body);
+    expect(reply).toMatchObject({ status, text: response ?? reply.text });
+    if (status === 200)
+      expect(cosignedAt(parseNote(body.slice(body.indexOf("\n\n") + 2) + reply.text), key)).toBeGreaterThan(
+        0,
+      );
   }
 });
 

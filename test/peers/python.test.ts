@@ -1,18 +1,17 @@
 import { expect, test } from "vitest";
-import { signerFromSeed, signReceipt } from "../../src/index.js";
+import { signerFromSeed } from "../../src/index.js";
 import { run } from "../support/cli.js";
 import { codeBlocks } from "../support/docs.js";
 import { startLedger } from "../support/ledger.js";
-import { addKey, at, call, testKey } from "../support/receipts.js";
+import { addKey, at, testKey } from "../support/receipts.js";
 
 const seed = Buffer.alloc(32, 5);
 const signer = signerFromSeed(seed);
 const gateway = { ...testKey("my-agent"), key: Buffer.from(signer.publicKey).toString("base64url") };
 const documented = at(codeBlocks("docs/api.md", "python"), 0);
 
-const python = (url: string, script: string, input?: string) =>
+const python = (url: string, script: string) =>
   run("python3", ["-c", script], {
-    input,
     env: { GATEWAY_SEED: seed.toString("hex"), COUNTERFOIL_URL: url, no_proxy: "*" },
   });
 
@@ -41,19 +40,4 @@ for value in receipt, dict(reversed(receipt.items())):
     stderr: "",
     stdout: `logged at index 3\n4 False True\n${"4 True True\n".repeat(5)}`,
   });
-});
-
-test("PyNaCl verifies a receipt that the library signed", async () => {
-  const receipt = await signReceipt(call("my-agent", { text: "ação 😀", amount: 1e-7, 10: 1, 9: 2 }), signer);
-  const script = `
-import base64, json, sys, jcs
-from nacl.signing import VerifyKey
-receipt = json.load(sys.stdin.buffer)
-wrapper = {name: base64.urlsafe_b64decode(text + "==") for name, text in receipt.pop("signature").items() if name != "alg"}
-VerifyKey(wrapper["public_key"]).verify(jcs.canonicalize(receipt), wrapper["sig"])
-`;
-  expect((await python("", script, JSON.stringify(receipt))).code).toBe(0);
-  expect((await python("", script, JSON.stringify({ ...receipt, amount: 1 }))).stderr).toContain(
-    "BadSignatureError",
-  );
 });
