@@ -8,7 +8,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { pathsIn } from "../src/ledger/paths.js";
-import { drive, request } from "./load.js";
+import { drive, quantile, request } from "./load.js";
 import { CLI, serve } from "./server.js";
 import { Gateways, TOOLS } from "./workload.js";
 
@@ -81,8 +81,8 @@ async function queries(): Promise<void> {
   const rows: Record<string, object> = {};
   for (const [name, query] of Object.entries(kinds)) {
     const requests = Array.from({ length: 200 }, () => request(`/v1/receipts?${query()}`, "", token));
-    const sorted = (await drive(server.url, requests, 1)).latencies.sort((a, b) => a - b);
-    rows[name] = { "p50 ms": Number(sorted[100]?.toFixed(1)), "p99 ms": Number(sorted[197]?.toFixed(1)) };
+    const { latencies } = await drive(server.url, requests, 1);
+    rows[name] = { "p50 ms": quantile(latencies, 0.5), "p99 ms": quantile(latencies, 0.99) };
   }
   console.table(rows);
 }

@@ -82,3 +82,7 @@ export async function drive(
   );
   return { seconds: (performance.now() - start) / 1000, latencies };
 }
+
+export function quantile(values: number[], q: number): number {
+  return Number(values.toSorted((a, b) => a - b)[Math.floor(values.length * q)]?.toFixed(1));
+}

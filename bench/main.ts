@@ -6,8 +6,8 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus, tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
-import { drive, request, type Timing } from "./load.js";
-import { CLI, serve } from "./server.js";
+import { drive, quantile, request, type Timing } from "./load.js";
+import { addWitnesses, CLI, serve } from "./server.js";
 import { Gateways, verificationRate } from "./workload.js";
 
 const { values: options } = parseArgs({
@@ -15,6 +15,7 @@ const { values: options } = parseArgs({
     rounds: { type: "string", default: "3" },
     receipts: { type: "string", default: "50000" },
     only: { type: "string", default: "" },
+    witnesses: { type: "boolean", default: false },
   },
 });
 const RECEIPTS = Number(options.receipts);
@@ -24,17 +25,20 @@ const dir = join(scratch, "ledger");
 const cli = (...args: string[]) => execFileSync(process.execPath, [CLI, ...args], { stdio: "ignore" });
 
 cli("init", "--dir", dir);
+const stopWitnesses = options.witnesses ? await addWitnesses(dir) : undefined;
 const server = await serve(dir);
 try {
   await run();
 } finally {
   await server.stop();
+  stopWitnesses?.();
   rmSync(scratch, { recursive: true });
 }
 
 interface Load {
   connections: number;
   perSecond?: number;
+  query?: string;
   extra?: object;
   write?: (receipt: unknown) => string;
 }
@@ -52,13 +56,13 @@ async function run(): Promise<void> {
   async function post(
     count: number,
     perRequest: number,
-    { connections, perSecond, extra, write }: Load,
+    { connections, perSecond, query = "", extra, write }: Load,
   ): Promise<Measure> {
     const receipts = await gateways.sign(count, () => extra, write);
     const calls = [];
     for (let i = 0; i < count; i += perRequest) {
       const text = receipts.slice(i, i + perRequest).join();
-      calls.push(request("/v1/receipts", perRequest > 1 ? `[${text}]` : text));
+      calls.push(request(`/v1/receipts${query}`, perRequest > 1 ? `[${text}]` : text));
     }
     const before = await client.treeHead();
     const timing = await drive(url, calls, connections, perSecond);
@@ -94,6 +98,12 @@ async function run(): Promise<void> {
     "one per request, 128 connections": () => post(RECEIPTS / 2, 1, { connections: 128 }),
     "one per request, 1 connection": () => post(2000, 1, { connections: 1 }),
     "one per request, paced at 1,000/s": () => post(3000, 1, { connections: 64, perSecond: 1000 }),
+    ...(options.witnesses && {
+      "witnessed, paced at 1,000/s": () =>
+        post(3000, 1, { connections: 512, perSecond: 1000, query: "?wait=witnessed" }),
+      "witnessed, paced at 2/s": () =>
+        post(20, 1, { connections: 1, perSecond: 2, query: "?wait=witnessed" }),
+    }),
     "60 kB receipts, batches of 10": () =>
       post(2000, 10, { connections: 8, extra: { notes: randomBytes(30_000).toString("hex") } }),
     "client append(), concurrent": async () => {
@@ -153,8 +163,7 @@ async function run(): Promise<void> {
 
 function summarize(rounds: Measure[], ceiling: number): object {
   const rates = rounds.map(({ count, timing }) => Math.round(count / timing.seconds)).sort((a, b) => a - b);
-  const latencies = rounds.flatMap(({ timing }) => timing.latencies).sort((a, b) => a - b);
-  const quantile = (sorted: number[], q: number) => Number(sorted[Math.floor(sorted.length * q)]?.toFixed(1));
+  const latencies = rounds.flatMap(({ timing }) => timing.latencies);
   return {
     "median/s": quantile(rates, 0.5),
     lowest: rates[0],

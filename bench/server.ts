@@ -1,4 +1,4 @@
-import { spawn } from "node:child_process";
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -8,13 +8,39 @@ import type { Gateways } from "./workload.js";
 
 export const CLI = join(import.meta.dirname, "../dist/cli/main.js");
 
-/** A real `counterfoil serve` with default settings. */
-export async function serve(dir: string) {
-  const child = spawn(process.execPath, [CLI, "serve", "--dir", dir, "--port", "0", "--json"], {
+/** A quorum of 2 of 3 real witnesses, of which one is frozen and never answers. Returns what ends them. */
+export async function addWitnesses(dir: string): Promise<() => void> {
+  const children: ChildProcess[] = [];
+  for (const name of ["w1", "w2", "frozen"]) {
+    const words = ["witness", "--dir", join(dir, "..", name), "--log", pathsIn(dir).trust, "--name", name];
+    const { child, banner } = await launch(words);
+    execFileSync(process.execPath, [
+      CLI,
+      "trust",
+      "add-witness",
+      banner.verifier_key,
+      banner.url,
+      "--dir",
+      dir,
+    ]);
+    if (name === "frozen") child.kill("SIGSTOP");
+    children.push(child);
+  }
+  return () => children.forEach((child) => child.kill("SIGKILL"));
+}
+
+async function launch(words: string[]) {
+  const child = spawn(process.execPath, [CLI, ...words, "--port", "0", "--json"], {
     stdio: ["ignore", "pipe", "inherit"],
   });
   const [banner] = (await once(child.stdout, "data")) as [Buffer];
-  const { url } = JSON.parse(banner.toString()) as { url: string };
+  return { child, banner: JSON.parse(banner.toString()) as Record<"url" | "verifier_key", string> };
+}
+
+/** A real `counterfoil serve` with default settings. */
+export async function serve(dir: string) {
+  const { child, banner } = await launch(["serve", "--dir", dir]);
+  const { url } = banner;
   const client = new LedgerClient({ url, trust: readFileSync(pathsIn(dir).trust, "utf8") });
   return {
     url,

@@ -6,6 +6,7 @@ import { createInterface } from "node:readline";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { digest, type JsonObject, signReceipt, toolCall } from "../src/index.js";
 import { act, approve, approver, decide } from "./support/approvals.js";
+import { auditOf } from "./support/audit.js";
 import { CLI, cliIn } from "./support/cli.js";
 import { tempDir } from "./support/ledger.js";
 import { addKey, at, call, chainOf, jsonLines, range, revokeKey, testKey } from "./support/receipts.js";
@@ -77,12 +78,9 @@ describe("a dishonest server", () => {
     ["logs another spelling", () => logging(JSON.stringify(at(honest, 300), null, 1)), "malformed", 300],
     ["logs junk", () => logging("junk"), "malformed", 300],
   ])("that %s is caught at the index", async (_, files, code, index) => {
-    const { audit } = await auditing(await files());
-    expect(await audit()).toEqual({
-      code: 1,
-      verified: false,
+    expect(await auditOf((await serveFiles(await files())).url, TRUST)).toMatchObject({
       checkpoints: [has("\n800\n")],
-      error: { code, index, message: has(new RegExp(`^entr(y|ies) ${index}\\b`)) },
+      error: { code, kind: "false", index, message: has(new RegExp(`^entr(y|ies) ${index}\\b`)) },
     });
   });
 
@@ -97,6 +95,8 @@ describe("a dishonest server", () => {
     const checkpoints = [honestFiles, served.files].map((files) => String(files.get("checkpoint")));
     expect(await audit("--state s")).toMatchObject({
       code: 1,
+      verified: false,
+      conflict_file: has(/^s\/conflict-/),
       error: { code: "inconsistent_log", index },
       checkpoints,
     });

@@ -11,6 +11,7 @@ import {
   openCheckpoint,
   parseTrust,
   verifyBundle,
+  verifyConflict,
 } from "../src/index.js";
 import { openParts } from "../src/ledger/folder.js";
 import * as layout from "../src/ledger/layout.js";
@@ -19,10 +20,13 @@ import { pathsIn } from "../src/ledger/paths.js";
 import { splitEntries, tileWidth } from "../src/merkle/tile.js";
 import { initLedger, openLedger } from "../src/server/index.js";
 import type { Write } from "../src/store/store.js";
+import { evidenceOn } from "../src/witness/evidence.js";
 import { cliIn, ROOT } from "./support/cli.js";
 import { newFolder, ORIGIN, startLedger, tempDir } from "./support/ledger.js";
 import { NaiveTree } from "./support/naive-tree.js";
 import { at, bytesOf, chainOf, range, revokeKey, testKey } from "./support/receipts.js";
+import { startWitness } from "./support/witness.js";
+import { parse, workIn } from "./support/work.js";
 
 const gateway = testKey("gateway");
 
@@ -332,6 +336,31 @@ describe("format version 1, as checked in", () => {
 
     const rotated = { ...testKey("gateway, rotated"), name: "gateway" };
     expect(await client.append(at(await chainOf(rotated, 1), 0))).toMatchObject({ index: 300 });
+  });
+
+  test("an audit goes on from its state", async () => {
+    const { url, trust, token, client } = await startLedger({ dir: copyOf(join(fixture, "ledger")) });
+    await client.append(at(await chainOf({ ...testKey("gateway, rotated"), name: "gateway" }, 1), 0));
+    const state = copyOf(join(fixture, "../audit-state-1"));
+    const { cli, save } = workIn();
+    save("trust.policy", trust);
+    const { stdout } = await cli(
+      `audit --json --trust trust.policy --url ${url} --token ${token} --state ${state}`,
+    );
+    expect(parse(stdout)).toMatchObject({ verified: true, new_from: 300, tree_size: 301 });
+  });
+
+  test("a witness holds what it held, and its conflict file verifies", async () => {
+    const dir = copyOf(join(fixture, "../witness-1"));
+    const { add, vkey } = await startWitness([], { dir, name: "witness.example" });
+    expect(vkey).toBe(read("../witness-1/witness.vkey").trim());
+    expect([
+      (await add(`old 0\n\n${read("checkpoint")}`)).text,
+      (await add(`old 300\n\n${read("checkpoint")}`)).status,
+    ]).toEqual(["300\n", 200]);
+    const { origin } = openCheckpoint(read("checkpoint"), parseTrust(read("ledger/trust.policy")));
+    const file = readFileSync(at((await evidenceOn(join(dir, "evidence"), origin)).fork, 0), "utf8");
+    expect(verifyConflict(file, parseTrust(read("ledger/trust.policy"))).older.size).toBe(300);
   });
 
   test("the bundle verifies", () => {

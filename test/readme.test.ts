@@ -1,8 +1,8 @@
-import { chmodSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { signReceipt } from "../src/index.js";
-import { CLI, cliIn, ROOT, run, serveIn } from "./support/cli.js";
+import { CLI, cliIn, ROOT, run, serveIn, startIn } from "./support/cli.js";
 import { codeBlocks } from "./support/docs.js";
 import { tempDir } from "./support/ledger.js";
 import { at, call, testKey } from "./support/receipts.js";
@@ -57,4 +57,36 @@ test("the auditing page's commands run, and the library's approval example passe
   expect(await run(process.execPath, ["--input-type=module", "-e", example], { cwd: ROOT })).toMatchObject({
     stdout: "approved by alice\n",
   });
+});
+
+test("the witnesses page's commands end in witnessed evidence", async () => {
+  const { cwd } = await withLedger();
+  const [start = "", rest = ""] = codeBlocks("docs/witnesses.md", "sh");
+  const { url } = await startIn(cwd, [
+    process.execPath,
+    CLI,
+    ...start.trim().split(" ").slice(1),
+    "--port",
+    "0",
+  ]);
+  const proofs = "counterfoil prove 1 --out one.tlog-proof\ncounterfoil verify one.tlog-proof --dir ledger";
+  const script = `counterfoil() { "${process.execPath}" "${CLI}" "$@"; }\n${rest.replace(/http:\S+/, url)}${proofs}`;
+  expect(await run("sh", ["-e", "-c", script], { cwd })).toMatchObject({
+    code: 0,
+    stdout: has(
+      /requires 1 of.*Witnessed by.*witness witness\.example\.com cosigned that tree at \d.*VERIFIED one\.tlog-proof/s,
+    ),
+  });
+  expect(readFileSync(join(cwd, "one.tlog-proof"), "utf8")).toMatch(/^c2sp\.org\/tlog-proof@v1\nextra /);
+});
+
+test("the demo catches each tampering, and leaves nothing behind", async () => {
+  const temporary = tempDir();
+  const env = { TMPDIR: temporary, COUNTERFOIL_DIR: "elsewhere" };
+  const { code, stdout } = await cliIn(temporary, { env })("demo");
+  expect([code, stdout]).toEqual([
+    0,
+    has(/witnessed.*VERIFIED.*bad_signature.*chain_gap.*has forked.*MISBEHAVIOUR PROVED/s),
+  ]);
+  expect(readdirSync(temporary)).toEqual([]);
 });

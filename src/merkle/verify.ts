@@ -44,7 +44,9 @@ export function checkInclusion(
 /** Throws unless `older` is a non-empty prefix of `newer` (RFC 9162 §2.1.4.2). */
 export function checkConsistency(older: TreeHead, newer: TreeHead, proof: Proof): void {
   if (older.size === newer.size && older.size > 0 && isCount(older.size)) {
-    if (proof.length > 0 || !equalBytes(older.root, newer.root)) throw notExtended(older.size, newer);
+    if (!equalBytes(older.root, newer.root))
+      throw badProof(`two trees of size ${newer.size} have different roots`);
+    if (proof.length > 0) throw badProof("the proof has too many hashes");
     return;
   }
   // Where the older tree is one complete subtree, the proof leaves its hash out.

@@ -26,7 +26,7 @@ async function freePort(): Promise<number> {
 function background(cwd: string, program: string, args: string[]) {
   const child = spawn(program, args, { cwd, stdio: ["ignore", "ignore", "pipe"] });
   const exited = once(child, "exit");
-  const started = { log: "", stop: async () => void (await (child.kill("SIGKILL"), exited)) };
+  const started = { log: "", stop: () => (child.kill("SIGKILL"), exited.then(() => undefined)) };
   child.stderr.on("data", (chunk) => (started.log += String(chunk)));
   onTestFinished(started.stop);
   return started;

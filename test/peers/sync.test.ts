@@ -1,9 +1,17 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { CLI, cliIn, serveIn } from "../support/cli.js";
+import { CLI, cliIn, serveIn, startIn } from "../support/cli.js";
 import { tempDir } from "../support/ledger.js";
 import { bytesOf, chainOf, testKey } from "../support/receipts.js";
+import { LOG_KEY, noteOf } from "../support/tile-log.js";
+import { submit } from "../support/witness.js";
+
+function stepsIn(cwd: string, steps: Record<string, RegExp>): string[] {
+  return readFileSync(join(cwd, "trace"), "utf8")
+    .split("\n")
+    .flatMap((line) => Object.entries(steps).flatMap(([step, pattern]) => (pattern.test(line) ? step : [])));
+}
 
 test("each append is one synced write of the store, then one of last-checkpoint, then the reply", async () => {
   const cwd = tempDir();
@@ -21,8 +29,29 @@ test("each append is one synced write of the store, then one of last-checkpoint,
     record: /sync\(.*last-checkpoint>/,
     reply: /HTTP\/1\.1 20/,
   };
-  const seen = readFileSync(join(cwd, "trace"), "utf8")
-    .split("\n")
-    .flatMap((line) => Object.entries(steps).flatMap(([step, pattern]) => (pattern.test(line) ? step : [])));
-  expect(seen.slice(-10).join(" ")).toBe(`reply${" store record reply".repeat(3)}`);
+  expect(stepsIn(cwd, steps).slice(-10).join(" ")).toBe(`reply${" store record reply".repeat(3)}`);
+});
+
+test("a witness syncs a checkpoint, moves it into place and syncs its folder, then replies", async () => {
+  const cwd = tempDir();
+  const strace = ["strace", "-D", "-f", "-y", "-e", "trace=fsync,/^rename,write,writev", "-o", "trace"];
+  const { url, stop } = await startIn(cwd, [
+    ...strace,
+    process.execPath,
+    CLI,
+    "witness",
+    "--port",
+    "0",
+    "--log",
+    LOG_KEY,
+  ]);
+  await submit(url, `old 0\n\n${await noteOf({ size: 1, root: Buffer.alloc(32) })}`);
+  await stop();
+  const steps = {
+    file: /sync\(.*checkpoints\/.*partial>/,
+    move: /rename.*checkpoints\//,
+    folder: /sync\(.*checkpoints>/,
+    reply: /HTTP\/1\.1 200/,
+  };
+  expect(stepsIn(cwd, steps).join(" ")).toBe("file move folder reply");
 });
