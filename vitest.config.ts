@@ -5,6 +5,8 @@ const suite = (name: string, include: string, testTimeout: number) => ({
     name,
     include: [include],
     testTimeout,
+    // No test changes a module's state, so the source need not be loaded anew for each file.
+    isolate: false,
     hookTimeout: testTimeout,
     setupFiles: ["test/support/setup.ts"],
   },

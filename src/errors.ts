@@ -106,10 +106,15 @@ export function kindOf(code: ErrorCode): CounterfoilError["kind"] {
   return KINDS[code];
 }
 
-/** The plain form of a coded error. Anything else is a bug, and is thrown on. */
+/** Whatever is not a coded error is a bug, and is thrown on. */
+export function rethrowIfBug(error: unknown): asserts error is CounterfoilError {
+  if (!(error instanceof CounterfoilError)) throw error;
+}
+
+/** The plain form of a coded error. */
 export function failureOf(error: unknown): Failure {
-  if (error instanceof CounterfoilError) return { code: error.code, message: error.message };
-  throw error;
+  rethrowIfBug(error);
+  return { code: error.code, message: error.message };
 }
 
 /** Runs `step`, and starts the message of a coded error with `place`; `code` replaces the error's own. */

@@ -1,14 +1,16 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { COSIGNATURE, formatVerifierKey, noteKey } from "../src/checkpoint/note.js";
 import { formatSubmission } from "../src/checkpoint/witness-protocol.js";
 import { type JsonObject, parseTrust, signReceipt, verifyConflict } from "../src/index.js";
 import { auditOf } from "./support/audit.js";
 import { CLI } from "./support/cli.js";
 import { serveHttp, startWebhook } from "./support/http.js";
 import { gate, newFolder, startLedger, tempDir } from "./support/ledger.js";
-import { addKey, at, call, chainOf, jsonLines, testKey, thrownBy } from "./support/receipts.js";
+import { addKey, at, bytesOf, call, chainOf, jsonLines, testKey, thrownBy } from "./support/receipts.js";
 import { controlChain, type Files, filesOf, LOG_KEY, serveFiles, TRUST } from "./support/tile-log.js";
 import { enlist, inFrontOf, logKeyOf, startWitness, until } from "./support/witness.js";
 import { has, parse, workIn } from "./support/work.js";
@@ -19,6 +21,9 @@ const forked = honest.toSpliced(100, 1).concat(await chainOf(gateway, 1));
 const noteIn = (files: Files) => String(files.get("checkpoint"));
 const verdictOn = (conflict = "") =>
   (thrownBy(() => verifyConflict(conflict, parseTrust(TRUST))) as { code: string }).code;
+/** What makes a server of files a ledger, to an audit. */
+const treeHeadOf = (files: Files) =>
+  bytesOf({ tree_size: 0, root_hash: "", timestamp: 1, checkpoint: noteIn(files) });
 const PROVED = "nothing was thrown";
 
 /** A witness that holds the first `size` honest entries. The trust file lists it, and has no quorum. */
@@ -52,7 +57,7 @@ describe("what a witness holds", () => {
     const { error } = await auditOf(served.url, trust);
     expect([error?.code, error?.message, verdictOn(error?.conflict)]).toEqual([
       "inconsistent_log",
-      has("witness w holds"),
+      has("witness w shows"),
       PROVED,
     ]);
   });
@@ -65,21 +70,15 @@ describe("what a witness holds", () => {
     expect(verdictOn((await auditOf(url, trust, { state })).error?.conflict)).toBe(PROVED);
   });
 
-  test("beyond what is served is a fault of a ledger, unchecked for a copy, and noted for a folder", async () => {
+  test("beyond what is served is a fault of a ledger, and only noted for a copy", async () => {
     const { trust } = await witnessOf(600);
     const files = await filesOf(honest.slice(0, 300));
     const served = await serveFiles(new Map(files));
-    expect((await auditOf(served.url, trust)).error).toMatchObject({
-      kind: "unchecked",
-      message: has("may be a copy"),
-    });
-    const source = { read: (path: string) => Promise.resolve(files.get(path)) };
-    expect(await auditOf(served.url, trust, { source })).toMatchObject({
+    expect(await auditOf(served.url, trust)).toMatchObject({
       views: [{ problem: has("newer than this copy") }],
     });
 
-    const head = { tree_size: 300, root_hash: "", timestamp: 1, checkpoint: noteIn(files) };
-    served.files.set("v1/tree-head", Buffer.from(JSON.stringify(head)));
+    served.files.set("v1/tree-head", treeHeadOf(files));
     const { error } = await auditOf(served.url, trust);
     expect([error?.code, error?.index, verdictOn(error?.conflict)]).toEqual([
       "inconsistent_log",
@@ -88,7 +87,7 @@ describe("what a witness holds", () => {
     ]);
   });
 
-  test("is no evidence unless the log signed it", async () => {
+  test("is no evidence unless the log signed it, and is not the witness's word unless that did", async () => {
     const { vkey } = await witnessOf(300);
     const note = noteIn(await filesOf(forked));
     const { url } = await serveFiles(await filesOf(honest));
@@ -96,6 +95,7 @@ describe("what a witness holds", () => {
       [200, note.replace("\n600\n", "\n599\n")],
       [200, "junk"],
       [500, note],
+      [200, noteIn(await filesOf(honest))],
     ] as const) {
       const liar = await serveHttp((_, response) => response.writeHead(status).end(body));
       expect(await auditOf(url, `witness w ${vkey} ${liar}\n${TRUST}`)).toMatchObject({
@@ -103,6 +103,20 @@ describe("what a witness holds", () => {
         views: [{ problem: has(/./) }],
       });
     }
+  });
+});
+
+test("a fresh cosignature on an old tree does not hide entries that were kept from the witness", async () => {
+  const { add, trust: listed } = await witnessOf(300);
+  const trust = listed.replace("quorum none", "quorum w");
+  const files = await lagging(honest, 300);
+  const { text: line } = await add(formatSubmission({ old: 300, proof: [], note: noteIn(files) }));
+  const { url } = await serveFiles(files.set("checkpoint", Buffer.from(noteIn(files) + line)));
+  expect(await auditOf(url, trust, { maxAge: 60 })).toMatchObject({ checkpoint: { size: 300 } });
+  files.set("v1/tree-head", treeHeadOf(await filesOf(honest)));
+  expect((await auditOf(url, trust, { maxAge: 60 })).error).toMatchObject({
+    code: "stale_checkpoint",
+    message: has("newer entries"),
   });
 });
 
@@ -135,7 +149,7 @@ describe("of a ledger", () => {
       dir,
       gateways: [gateway],
       threads: 1,
-      witnessTiming: { interval: 10 },
+      witnessTiming: { interval: 10, refresh: 200 },
     });
     const append = async (wait?: "witnessed") =>
       running.client.append(await signReceipt(call("gateway"), gateway), { wait });
@@ -170,14 +184,32 @@ describe("of a ledger", () => {
     expect(await patient).toMatchObject({ checkpoint: { size: 5, status: "witnessed" }, unwitnessed: 0 });
   });
 
-  test("--follow with --max-age ends at a frozen log, and calls the webhook", async () => {
-    const { url, dir } = await witnessedLedger();
+  test("a state stays small while the quorum is unmet", async () => {
+    const { url, trust, token, append } = await witnessedLedger();
+    const absent = formatVerifierKey(noteKey("absent", COSIGNATURE, testKey("absent").publicKey));
+    const strict = `witness absent ${absent}\n${trust.replace("quorum witnesses", "quorum absent")}`;
+    const state = join(tempDir(), "state");
+    for (let i = 0; i < 4; i++) {
+      await append();
+      const { error, checkpoints = [] } = await auditOf(url, strict, { token, state });
+      expect([error?.code, checkpoints.length <= 2]).toEqual(["quorum_not_met", true]);
+    }
+  });
+
+  test("--follow says when witnessing stops, and with --max-age ends there and calls the webhook", async () => {
+    const { url, dir, front, append } = await witnessedLedger();
     const webhook = await startWebhook();
-    const words = `audit --json --follow --interval 1 --max-age 3 --dir ${dir} --url ${url}`;
+    const words = `audit --json --follow --interval 1 --wait 0 --max-age 3 --dir ${dir} --url ${url}`;
     const env = { ...process.env, COUNTERFOIL_WEBHOOK: webhook.url };
     const child = spawn(process.execPath, [CLI, ...words.split(" ")], { cwd: tempDir(), env });
     onTestFinished(() => void child.kill("SIGKILL"));
-    expect(await once(child, "exit")).toEqual([2, null]);
+    await once(child.stdout, "data");
+    front.meddle = () => [500, ""];
+    await append();
+    expect(await Promise.all([text(child.stderr), once(child, "exit")])).toEqual([
+      has(/^still watching.*not being witnessed.*\n$/),
+      [2, null],
+    ]);
     expect(webhook.alerts).toMatchObject([
       { event: "audit_failed", code: "stale_checkpoint", text: has("may be frozen") },
     ]);

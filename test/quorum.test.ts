@@ -284,6 +284,7 @@ describe("editing a trust file", () => {
 
   test("refuses what would not count, and tells two witnesses of one name apart", () => {
     expect(() => add(TRUST, "a", "2")).toThrow("cannot be met");
+    expect(() => addWitness(TRUST, noteKey("a", 2, new Uint8Array(65)), "http://a")).toThrow("has type 2");
     expect(() => add(TRUST, "log")).toThrow("already listed");
     expect(() => removeWitness(TRUST, "a")).toThrow("not among the witnesses");
     const twin = noteKey("a", COSIGNATURE, testKey("twin").publicKey);

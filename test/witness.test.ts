@@ -190,7 +190,7 @@ describe("its folder", () => {
     ],
     ["no checkpoints", (dir) => rmSync(join(dir, "checkpoints"), { recursive: true }), /checkpoints/],
     ["no key", (dir) => rmSync(join(dir, "witness.key")), /witness\.key/],
-    ["no format", (dir) => rmSync(join(dir, "format")), /holds no witness/],
+    ["no format", (dir) => rmSync(join(dir, "format")), /not the folder of a Counterfoil witness/],
     [
       "a newer format",
       (dir) => writeFileSync(join(dir, "format"), "counterfoil witness, format 2\n"),
@@ -234,7 +234,7 @@ test("the command survives a kill, refuses a second process, alerts, and reports
   expect(webhook.alerts).toMatchObject([
     { event: "checkpoint_refused", origin: ORIGIN, reason: "fork", witness: "witness.example" },
   ]);
-  expect(parse((await cli("witness status --dir W --json")).stdout)).toMatchObject({
+  expect(parse((await cli("witness --dir W status --json")).stdout)).toMatchObject({
     logs: [{ origin: ORIGIN, tree_size: 5, cosigned_at: has("Z"), refused: { fork: [file], older: [] } }],
   });
   expect(await cli(`verify ${file} --trust trust.policy`)).toMatchObject({

@@ -82,14 +82,9 @@ describe("waiting to be witnessed", () => {
     ).toBe(6);
   });
 
-  test("says so when the wait runs out, and holds up no other append", async () => {
-    const { postAndWait, post, get, front, ledger } = await witnessed([silent], "all", { wait: 300 });
-    const late = await receipt();
-    let isAnswered = false;
-    const waiting = postAndWait(late).finally(() => (isAnswered = true));
-    await until(() => expect(ledger.reads.head.size).toBe(4));
-    expect([(await post(JSON.stringify(await receipt()))).status, isAnswered]).toEqual([201, false]);
-    expect(await waiting).toMatchObject({
+  test("says so when the wait runs out", async () => {
+    const { postAndWait, get, front } = await witnessed([silent], "all", { wait: 300 });
+    expect(await postAndWait(await receipt())).toMatchObject({
       code: 202,
       status: "logged",
       index: 3,
@@ -107,7 +102,17 @@ describe("waiting to be witnessed", () => {
     expect(await served()).toMatchObject({ size: 4, status: "logged" });
   });
 
-  test("too many at once are answered without waiting, and a server that stops answers the rest", async () => {
+  test("without a quorum, evidence still carries the cosignatures that there are", async () => {
+    const { client, ledger } = await witnessed([undefined], "none");
+    await client.append(await receipt());
+    await until(() => expect(ledger.reads.witnesses).toMatchObject([{ size: 4 }]));
+    const first = await client.proveAll({ tool: "refund" }).next();
+    expect([first.value, await client.prove(3)]).toMatchObject(
+      Array(2).fill({ checkpoint: { witnesses: [{ name: "w1" }] } }),
+    );
+  });
+
+  test("holds up no other append; too many are answered at once, and the rest when the server stops", async () => {
     const { ledger, postAndWait, stop } = await witnessed([silent], "all", { wait: 600_000 });
     const waiting = postAndWait(await receipt());
     await until(() => expect(ledger.reads.head.size).toBe(4));
@@ -190,6 +195,23 @@ describe("pushing", () => {
     load.isOn = false;
     await loading;
     expect(at(fronts, 0).pushes.length).toBeLessThanOrEqual((performance.now() - start) / 50 + 2);
+  });
+
+  test("witnesses that limit their rate, out of step, still meet under load, and are logged once", async () => {
+    // Each takes a checkpoint only in its own half of every 200 ms.
+    const inHalf =
+      (half: number): Meddle =>
+      ({ pass }) =>
+        Math.floor(Date.now() / 100) % 2 === half ? pass() : [429, ""];
+    const { client, ledger, notices } = await witnessed([inHalf(0), inHalf(1)], "all", { slow: 10_000 });
+    const sizes = new Set<number | undefined>();
+    for (
+      const start = Date.now();
+      sizes.size < 5 && Date.now() - start < 20_000;
+      sizes.add(ledger.reads.witnessed?.size)
+    )
+      await client.append(await receipt());
+    expect([sizes.size, notices.filter((notice) => notice.includes("429")).length]).toEqual([5, 2]);
   });
 
   test("a healthy witness is kept up to date while the quorum cannot be met", async () => {

@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { openSignedHead, type SignedHead } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { equalBytes } from "../crypto/bytes.js";
-import { CounterfoilError, failureOf, within } from "../errors.js";
+import { CounterfoilError, rethrowIfBug, within } from "../errors.js";
 import { emptyRoot } from "../merkle/hash.js";
 import { prefixRoot, type Proof, type TreeHead } from "../merkle/verify.js";
 import { checkVersion, isOfFormat } from "../receipt/document.js";
@@ -47,7 +47,7 @@ export function areInConflict(older: TreeHead, newer: TreeHead, proof: Proof): b
     const root = older.size === newer.size ? newer.root : prefixRoot(older.size, newer, proof);
     return !equalBytes(older.root, root);
   } catch (error) {
-    failureOf(error);
+    rethrowIfBug(error);
     return false;
   }
 }

@@ -4,13 +4,12 @@ import { CounterfoilError, type Failure, failureOf } from "../errors.js";
 import { type Entry, readReceipt } from "../receipt/entry.js";
 import { isSigningFailure } from "../receipt/formats/protect-mcp.js";
 import { type Json, parseJson } from "../receipt/json.js";
-import type { PinnedKey } from "../receipt/keys.js";
 import type { Chunks, Item } from "../receipt/split.js";
 import { peek, receiptItems } from "../receipt/stream.js";
 import { type Admitted, BundleReader, type BundleVerdict } from "./bundle.js";
 import { isBundleHeader } from "./bundle-format.js";
 import { isConflict, type ProvedConflict, readConflict } from "./conflict.js";
-import { judgeProofFile, type ProofVerdict, startsTlogProof } from "./proof-file.js";
+import { type Expectations, judgeProofFile, type ProofVerdict, startsTlogProof } from "./proof-file.js";
 import { checkPinned } from "./receipts.js";
 import { type Placement, ReceiptSequence } from "./sequence.js";
 
@@ -33,16 +32,6 @@ export type Verdict =
   | { proof: ProofVerdict }
   | { conflict: ProvedConflict }
   | { problems: Problem[] };
-
-export interface Expectations {
-  trust: Trust | undefined;
-  /** With `trust` too, the receipts in a bundle or a proof must be signed by one of these. */
-  keys: readonly PinnedKey[];
-  /** In seconds. */
-  maxAge?: number | undefined;
-  /** The entry that a C2SP proof is about, if it travels apart. */
-  entry?: Uint8Array | undefined;
-}
 
 /** A receipt that has passed its own checks. It proves nothing unless its file's verdict is good too. */
 export type Seen =
@@ -75,7 +64,7 @@ export class FileVerifier {
     try {
       const { start, all } = await peek(chunks, 64);
       if (startsTlogProof(start)) {
-        const proof = await judgeProofFile(all, { ...this.#expected, trust: this.#trustFor("a C2SP proof") });
+        const proof = await judgeProofFile(all, this.#trustFor("a C2SP proof"), this.#expected);
         if (proof.entry) see({ entry: proof.entry, index: proof.index });
         return { proof };
       }

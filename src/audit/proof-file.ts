@@ -1,7 +1,7 @@
 import { requireFresh } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { textOf } from "../crypto/bytes.js";
-import { CounterfoilError, failureOf } from "../errors.js";
+import { CounterfoilError, rethrowIfBug } from "../errors.js";
 import { type Entry, findSigner, readEntry } from "../receipt/entry.js";
 import { MAX_TEXT_BYTES, parseJson } from "../receipt/json.js";
 import type { PinnedKey } from "../receipt/keys.js";
@@ -19,10 +19,13 @@ export interface ProofVerdict extends ProvedLeaf {
   isPinned: boolean;
 }
 
-interface Expected {
-  trust: Trust;
+export interface Expectations {
+  trust: Trust | undefined;
+  /** With `trust` too, the receipts in a bundle or a proof must be signed by one of these. */
   keys: readonly PinnedKey[];
+  /** In seconds. */
   maxAge?: number | undefined;
+  /** The entry that a C2SP proof is about, if it travels apart. */
   entry?: Uint8Array | undefined;
 }
 
@@ -33,7 +36,8 @@ export function startsTlogProof(start: Uint8Array): boolean {
 /** A proof may be about any bytes. Where they are a receipt, a false signature must not pass as verified. */
 export async function judgeProofFile(
   chunks: Chunks,
-  { trust, keys, maxAge, entry: given }: Expected,
+  trust: Trust,
+  { keys, maxAge, entry: given }: Expectations,
 ): Promise<ProofVerdict> {
   const { start: bytes } = await peek(chunks, MAX_TEXT_BYTES + 1);
   if (bytes.length > MAX_TEXT_BYTES)
@@ -57,7 +61,7 @@ function asEntry(bytes: Uint8Array): Entry | undefined {
   try {
     return readEntry(parseJson(bytes));
   } catch (error) {
-    failureOf(error);
+    rethrowIfBug(error);
     return undefined;
   }
 }

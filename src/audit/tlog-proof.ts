@@ -2,7 +2,7 @@ import { parseDecimal } from "../checkpoint/body.js";
 import { type Checkpoint, openCheckpoint, requireQuorum } from "../checkpoint/checkpoint.js";
 import { LINE_END, type Trust } from "../checkpoint/trust.js";
 import { base64 } from "../crypto/bytes.js";
-import { CounterfoilError, quote } from "../errors.js";
+import { CounterfoilError, quote, within } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
 import { checkInclusion, type Proof } from "../merkle/verify.js";
 
@@ -48,7 +48,10 @@ export function verifyTlogProof(text: string, trust: Trust, entry?: Uint8Array):
   if (!entry && extra === undefined)
     throw new CounterfoilError("usage", "this proof does not carry its entry; name that file with --entry");
   const leaf = entry ?? carried;
-  checkInclusion(leafHash(leaf), index, lines.slice(0, gap), checkpoint);
+  within(
+    entry ? "the given entry" : "its extra data, taken as the entry since no --entry names another",
+    () => checkInclusion(leafHash(leaf), index, lines.slice(0, gap), checkpoint),
+  );
   requireQuorum(checkpoint);
   return { index, leaf, checkpoint };
 }

@@ -1,6 +1,6 @@
 import { replay, type Replayed } from "../audit/replay.js";
 import { LogFault } from "../audit/served-tree.js";
-import type { Checkpoint } from "../checkpoint/checkpoint.js";
+import { type Checkpoint, unverifiedHead } from "../checkpoint/checkpoint.js";
 import { base64 } from "../crypto/bytes.js";
 import { present } from "../errors.js";
 import { tileAbove } from "../merkle/tile.js";
@@ -11,7 +11,7 @@ import { type Fact, known, Rulebook } from "../rules/rulebook.js";
 import type { Scratch, Table } from "../store/scratch.js";
 import { Chains } from "./chains.js";
 import { Findings } from "./findings.js";
-import { type HeadOptions, Heads, readHead } from "./heads.js";
+import { type HeadOptions, Heads } from "./heads.js";
 import { type Listed, Tallies } from "./tallies.js";
 
 /** Entries whose state is held in memory between writes. */
@@ -98,7 +98,8 @@ export class Auditor {
       this.#progress.set("", Object.assign(progress, changes));
       await scratch.flush({ sync: true });
     };
-    const keep = async (next: string[]) => {
+    const keep = async (heads: readonly { note: string }[]) => {
+      const next = heads.map(({ note }) => note);
       if (next.join() !== progress.notes.join()) await save({ notes: next });
     };
     const leafHashes = (tile: number) => base64.decode(this.#leafHashes.peek(tile) ?? "");
@@ -122,8 +123,8 @@ export class Auditor {
       if (progress.replayed % FLUSH_EVERY === 0) await scratch.flush();
       onProgress(progress.replayed - start, head.size - start);
     }
-    const audited = [head.note, ...progress.notes.filter((note) => readHead(note).size > head.size)];
-    await (progress.replayed > start ? save({ notes: audited }) : keep(audited));
+    await keep([head, ...progress.notes.map(unverifiedHead).filter(({ size }) => size > head.size)]);
+    if (progress.replayed > start) await scratch.flush({ sync: true });
     return head;
   }
 

@@ -1,12 +1,9 @@
 import { formatConflict } from "../audit/conflict.js";
 import { LogFault, type LogSource } from "../audit/served-tree.js";
-import { parseCheckpointText } from "../checkpoint/body.js";
-import * as checkpoints from "../checkpoint/checkpoint.js";
-import type { Checkpoint } from "../checkpoint/checkpoint.js";
-import { parseNote } from "../checkpoint/note.js";
+import { type Checkpoint, openCheckpoint, requireFresh, unverifiedHead } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { poll } from "../client/http.js";
-import { WitnessClient } from "../client/witness-client.js";
+import { type Shown, WitnessClient } from "../client/witness-client.js";
 import { equalBytes, textOf } from "../crypto/bytes.js";
 import { CounterfoilError, failureOf, present, within } from "../errors.js";
 import { checkOneHistory, isTileFault, type Replayed, type Signed } from "./one-history.js";
@@ -27,13 +24,13 @@ export interface Past extends Replayed {
   /** The first is the last that was audited to its end, if any was. */
   notes: readonly string[];
   /** Replaces them, durably. */
-  keep: (notes: string[]) => Promise<void>;
+  keep: (heads: readonly Signed[]) => Promise<void>;
 }
 
-/** What a witness said that it holds. With no `problem`, that is of the audited history. */
+/** What a witness said that it holds. With no `problem`, it cosigned that, and that is of the audited history. */
 export interface WitnessView {
   name: string;
-  held?: Signed;
+  held?: Shown;
   problem?: string;
 }
 
@@ -51,92 +48,106 @@ export class Heads {
 
   /** It waits up to `waitMs` for the quorum to reach what is logged. A `doubt` is a fault among the tiles. */
   async choose(past: Past, waitMs: number): Promise<{ head: Checkpoint; doubt: LogFault | undefined }> {
-    const { source, trust, maxAge } = this.#options;
-    const newestNote = await source.newest?.();
-    const newest = newestNote === undefined ? undefined : checkpoints.openCheckpoint(newestNote, trust);
-    let known = past.notes.map(readHead);
-    let doubt: LogFault | undefined;
+    const { served, newest } = await this.#read(waitMs);
+    const shown = [served, newest].filter((each) => each !== undefined).sort((a, b) => b.size - a.size);
+    const [top] = shown;
+    if (!top) throw new CounterfoilError("not_found", "there is no checkpoint there, so it is not a log");
+    const known = past.notes.map(unverifiedHead);
+    const stranger = [...known, ...shown].find(({ origin }) => origin !== top.origin);
+    if (stranger)
+      throw new CounterfoilError(
+        "usage",
+        `this audit is of the log ${stranger.origin}, not of ${top.origin}`,
+      );
 
-    /** Remembers before it checks, so that a log cannot take a checkpoint back by withholding its tiles. */
-    const show = async (served: Checkpoint | undefined): Promise<Checkpoint[]> => {
-      const shown = [served, newest].filter((each) => each !== undefined);
-      const top = largest(shown) ?? noCheckpoint();
-      const stranger = [...known, ...shown].find(({ origin }) => origin !== top.origin);
-      if (stranger)
-        throw new CounterfoilError(
-          "usage",
-          `this audit is of the log ${stranger.origin}, not of ${top.origin}`,
-        );
-      for (const head of shown) if (!known.some((each) => isSameTree(each, head))) known.push(head);
-      await past.keep(known.map(({ note }) => note));
-      try {
-        for (const other of known) await this.#checkShown(past, top, other);
-        await this.#checkWitnesses(past, top, known, newest !== undefined);
-        known = known.filter(({ size }, i) => i === 0 || size >= top.size);
-      } catch (error) {
-        if (!isTileFault(error)) throw error;
-        doubt ??= error;
-      }
-      return shown;
-    };
+    // Kept before they are checked, so that a log cannot take one back by withholding its tiles.
+    for (const head of shown) if (!known.some((each) => isSameTree(each, head))) known.push(head);
+    await past.keep(known);
+    try {
+      await this.#check(past, top, known, newest !== undefined);
+    } catch (error) {
+      if (isTileFault(error)) return { head: top, doubt: error };
+      throw error;
+    }
+    // A tree stands for all that it extends.
+    await past.keep(known.filter(({ size }, i) => i === 0 || size >= top.size));
 
+    const { trust } = this.#options;
+    const best = shown.find(({ quorumMet }) => quorumMet) ?? top;
+    // A cache may show an older checkpoint than the one that was audited before.
+    const head = best.size < past.replayed ? openCheckpoint(present(past.notes[0]), trust) : best;
+    this.#requireCurrent(head, newest, past.replayed);
+    this.unwitnessed = Math.max(0, (newest?.size ?? 0) - head.size);
+    return { head, doubt: undefined };
+  }
+
+  /** The served checkpoint and, from a ledger, its newest. */
+  async #read(waitMs: number): Promise<Record<"served" | "newest", Checkpoint | undefined>> {
+    const { source, trust } = this.#options;
+    const note = await source.newest?.();
+    const newest = note === undefined ? undefined : openCheckpoint(note, trust);
+    async function readServed() {
+      const bytes = await source.read("checkpoint");
+      return (
+        bytes &&
+        openCheckpoint(
+          within("the checkpoint", () => textOf(bytes)),
+          trust,
+        )
+      );
+    }
     const isCaughtUp = (served?: Checkpoint) =>
       !newest || newest.quorumMet || (served?.quorumMet === true && served.size >= newest.size);
-    const first = await this.#served();
-    let shown = await show(first);
-    if (!isCaughtUp(first) && waitMs > 0)
-      shown = await show(await poll(() => this.#served(), isCaughtUp, waitMs));
-
-    // A cache may show an older checkpoint than one that was audited before.
-    const best = largest(shown.filter(({ quorumMet }) => quorumMet));
-    const [audited] = known;
-    const head =
-      best && audited && best.size < past.replayed
-        ? checkpoints.openCheckpoint(audited.note, trust)
-        : (best ?? present(shown[0]));
-    if (doubt) return { head, doubt };
-    checkpoints.requireQuorum(head);
-    if (head.size < past.replayed)
-      throw new CounterfoilError(
-        "quorum_not_met",
-        `no checkpoint with a quorum covers the ${past.replayed} entries that were audited before`,
-      );
-    checkpoints.requireFresh(head, trust, maxAge);
-    this.unwitnessed = Math.max(0, (newest?.size ?? 0) - head.size);
-    await past.keep(known.map(({ note }) => note));
-    return { head, doubt };
+    return { served: await poll(readServed, isCaughtUp, waitMs), newest };
   }
 
-  /** An older checkpoint is no rollback, as long as the log still has the tree that it showed before. */
-  async #checkShown(past: Past, head: Signed, before: Signed): Promise<void> {
-    if (await checkOneHistory(this.#options.source, past, head, before, "it signed before")) return;
-    const message = `the log was rolled back: it signed a tree of ${before.size} entries before, and now has one of ${head.size}`;
-    throw new LogFault("inconsistent_log", message, head.size, before.size, formatConflict([head, before]));
-  }
-
-  async #checkWitnesses(past: Past, head: Checkpoint, known: Signed[], isLedger: boolean): Promise<void> {
+  /** Forks come first, since they can be proved. An older checkpoint is no rollback while the log has the newer tree. */
+  async #check(past: Past, head: Checkpoint, known: Signed[], isLedger: boolean): Promise<void> {
     const { source } = this.#options;
+    let lost: { tree: Signed; whose: string } | undefined;
+    for (const tree of known) {
+      const whose = "it signed before";
+      if (!(await checkOneHistory(source, past, head, tree, whose))) lost ??= { tree, whose };
+    }
+
     await this.#askWitnesses(head.origin);
     for (const view of this.views) {
       const { name, held } = view;
       if (!held) continue;
-      const whose = `the witness ${name} holds`;
+      const whose = `the witness ${name} shows`;
       const isCompared = await checkOneHistory(source, past, head, held, whose).catch(
         async (error: unknown) => {
-          if (failureOf(error).code === "inconsistent_log")
-            await past.keep([...known, held].map(({ note }) => note));
+          if (failureOf(error).code === "inconsistent_log") await past.keep([...known, held]);
           throw error;
         },
       );
-      const beyond = `${whose} a tree of ${held.size} entries that the log signed, but this has only ${head.size}`;
-      view.problem = isCompared
-        ? undefined
-        : `it holds a tree of ${held.size} entries, which is newer than this copy`;
-      // A folder is known to be a copy. A server of files may be one that lags, and a ledger has no excuse.
-      if (isCompared || !source.newest) continue;
-      if (!isLedger) throw new CounterfoilError("not_found", `${beyond}; it may be a copy that lags`);
-      const message = `the log was rolled back, or hides entries: ${beyond}`;
-      throw new LogFault("inconsistent_log", message, head.size, held.size, formatConflict([head, held]));
+      // A copy of a log may lag. A ledger has no such excuse.
+      if (!isCompared && isLedger) lost ??= { tree: held, whose };
+      if (!isCompared)
+        view.problem = `it shows a tree of ${held.size} entries, which is newer than this copy`;
+      else
+        view.problem = held.cosignedAt === undefined ? "what it shows lacks its own cosignature" : undefined;
+    }
+
+    if (!lost) return;
+    const { tree, whose } = lost;
+    const message = `the log was rolled back: it has ${head.size} entries, and not the tree of ${tree.size} that ${whose}`;
+    throw new LogFault("inconsistent_log", message, head.size, tree.size, formatConflict([head, tree]));
+  }
+
+  #requireCurrent(head: Checkpoint, newest: Checkpoint | undefined, replayed: number): void {
+    const { trust, maxAge } = this.#options;
+    requireFresh(head, trust, maxAge);
+    if (head.size < replayed) {
+      const message = `no checkpoint with a quorum covers the ${replayed} entries that were audited before`;
+      throw new CounterfoilError("quorum_not_met", message);
+    }
+    // Witnesses will cosign an old tree again for as long as they are shown no newer one.
+    const withheld =
+      newest && newest.size > head.size ? Math.floor(Date.now() / 1000) - (newest.time ?? Infinity) : 0;
+    if (withheld > (maxAge ?? Infinity)) {
+      const message = `the log signed newer entries ${withheld} seconds ago, and its quorum has still not cosigned them`;
+      throw new CounterfoilError("stale_checkpoint", message);
     }
   }
 
@@ -156,35 +167,8 @@ export class Heads {
     this.views = await Promise.all(views);
     this.#askedAt = performance.now();
   }
-
-  /** Undefined if there is none, as while a ledger waits for its first quorum. */
-  async #served(): Promise<Checkpoint | undefined> {
-    const bytes = await this.#options.source.read("checkpoint").catch((error: unknown) => {
-      if (failureOf(error).code !== "quorum_not_met") throw error;
-    });
-    return bytes
-      ? checkpoints.openCheckpoint(
-          within("the checkpoint", () => textOf(bytes)),
-          this.#options.trust,
-        )
-      : undefined;
-  }
-}
-
-/** For a note that was verified before it was kept. */
-export function readHead(note: string): Signed & { origin: string } {
-  return { ...parseCheckpointText(parseNote(note).text), note };
-}
-
-/** Of two as large, the first. */
-function largest(heads: Checkpoint[]): Checkpoint | undefined {
-  return heads.toSorted((a, b) => b.size - a.size)[0];
 }
 
 function isSameTree(a: Signed, b: Signed): boolean {
   return a.size === b.size && equalBytes(a.root, b.root);
-}
-
-function noCheckpoint(): never {
-  throw new CounterfoilError("not_found", "there is no checkpoint there, so it is not a log");
 }

@@ -2,7 +2,7 @@ import { areInConflict, formatConflict } from "../audit/conflict.js";
 import { LogFault, type LogSource, ServedTree } from "../audit/served-tree.js";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { concat } from "../crypto/bytes.js";
-import { CounterfoilError, present } from "../errors.js";
+import { CounterfoilError, present, rethrowIfBug } from "../errors.js";
 import { HASH_BYTES } from "../merkle/hash.js";
 import { parseTilePath, Tile, TILE_HEIGHT, TILE_WIDTH } from "../merkle/tile.js";
 
@@ -72,7 +72,7 @@ async function whereTheyPart(
     }
   } catch (error) {
     // The fork is proved already; tiles that are withheld must not hide it.
-    if (!(error instanceof CounterfoilError)) throw error;
+    rethrowIfBug(error);
   }
   return [0, Math.max(size, 1)];
 }

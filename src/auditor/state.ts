@@ -17,7 +17,7 @@ export async function openState(dir: string | undefined): Promise<Scratch> {
   await mkdir(folder, { recursive: true, mode: 0o700 });
   const create = (await readdir(folder)).length === 0;
   if (create) await mkdir(data, { mode: 0o700 });
-  else await checkFolder(folder, FORMAT);
+  else await checkFolder(folder, FORMAT, "; name a new or empty folder");
 
   const scratch = await Scratch.open(data, { create });
   if (create) await markFolder(folder, FORMAT);

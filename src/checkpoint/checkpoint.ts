@@ -67,6 +67,11 @@ export function openSignedHead(signed: string, { logs }: Pick<Trust, "logs">): S
   return openCheckpoint(signed, { logs, witnesses: [], groups: [], quorum: "none" });
 }
 
+/** It verifies nothing: for a note that was verified before it was kept, or to learn whose key to try. */
+export function unverifiedHead(note: string): Omit<SignedHead, "time"> {
+  return { ...parseCheckpointText(parseNote(note).text), note };
+}
+
 export function requireQuorum(checkpoint: Checkpoint): void {
   if (checkpoint.quorumMet) return;
   const names = checkpoint.witnesses.map(({ name }) => name).join(", ") || "no witness";
@@ -77,8 +82,8 @@ export function requireQuorum(checkpoint: Checkpoint): void {
 }
 
 /**
- * Throws unless the quorum is met, and with `maxAge`, by cosignatures of the last so many seconds, which a log that
- * is frozen at an old tree cannot arrange. Under "quorum none", the log's own time or any witness's will do.
+ * Throws unless the quorum is met, and with `maxAge`, by cosignatures of the last so many seconds: so that
+ * recently, those witnesses had seen no larger tree. Under "quorum none", the log's own time or any witness's will do.
  */
 export function requireFresh(
   checkpoint: Checkpoint,

@@ -1,5 +1,6 @@
 import { hex } from "../crypto/bytes.js";
 import { CounterfoilError, quote } from "../errors.js";
+import { isCosigner } from "./cosignature.js";
 import { formatVerifierKey, type NoteKey } from "./note.js";
 import { LINE_END, parseTrust, type Trust, wordsOf } from "./trust.js";
 
@@ -13,6 +14,11 @@ export type Threshold = string;
 
 /** Adds a witness, or changes the URL of one that is listed. Without a threshold, a new one makes it at least a majority. */
 export function addWitness(text: string, key: NoteKey, url: string, threshold?: Threshold): string {
+  if (!isCosigner(key))
+    throw new CounterfoilError(
+      "usage",
+      `the key ${key.name} has type ${key.type}, and a witness's has type 4 or 6`,
+    );
   const trust = parseTrust(text);
   const verifierKey = formatVerifierKey(key);
   const listed = trust.witnesses.find((witness) => formatVerifierKey(witness.key) === verifierKey);

@@ -6,6 +6,7 @@ import type { RecordCheck } from "../auditor/records.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { base64 } from "../crypto/bytes.js";
 import { type CounterfoilError, failureOf } from "../errors.js";
+import { formatTime } from "../receipt/time.js";
 import type { Filter } from "../rules/filter.js";
 import {
   findingSections,
@@ -46,7 +47,7 @@ export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, check
     ...heads.views.flatMap(({ name, held, problem }) =>
       held && !problem
         ? [
-            `the witness ${name} now holds a tree of ${count(held.size, "entry", "entries")}, of the same history`,
+            `the witness ${name}, when asked, showed a tree of ${count(held.size, "entry", "entries")} of the same history${held.cosignedAt ? `, which it cosigned at ${formatTime(held.cosignedAt * 1000)}` : ""}`,
           ]
         : [],
     ),
@@ -68,7 +69,7 @@ export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, check
     ...heads.views.flatMap(({ name, problem }) =>
       problem ? [`which history the witness ${name} holds now: ${problem}`] : [],
     ),
-    "that this is the log's newest tree: --max-age bounds how old it may be",
+    "that this is the log's newest tree: --max-age shows that its witnesses lately knew no newer one",
     "when entries were logged: those times are the operator's word",
   ];
   const report = await reportOf(auditor, checkpoint, checks, [
@@ -128,6 +129,9 @@ async function reportOf(
     findings.openCount === 0 ? "no open findings" : count(findings.openCount, "open finding"),
     ...(heads.unwitnessed > 0
       ? [`${count(heads.unwitnessed, "newer entry", "newer entries")} not yet witnessed or audited`]
+      : []),
+    ...(heads.views.some(({ held, problem }) => problem && held && held.size > size)
+      ? ["but a witness shows a newer tree"]
       : []),
     ...new Set(alarms.flatMap(({ summary }) => summary ?? [])),
   ];

@@ -5,6 +5,7 @@ import type { LogSource } from "../audit/served-tree.js";
 import { Auditor } from "../auditor/auditor.js";
 import { folderSource } from "../auditor/folder-source.js";
 import { GatewayFileCheck } from "../auditor/gateway-files.js";
+import type { Heads } from "../auditor/heads.js";
 import { type OwnFile, OwnFiles } from "../auditor/own-files.js";
 import { RecordCheck } from "../auditor/records.js";
 import { openState } from "../auditor/state.js";
@@ -130,7 +131,7 @@ async function run(auditor: Auditor, checks: Checks, options: RunOptions, onFals
     await auditor.markReported();
 
     while (options.follow) {
-      checkpoint = await nextCheckpoint(checkpoint, catchUp, options);
+      checkpoint = await nextCheckpoint(checkpoint, catchUp, auditor.heads, options);
       await publish(await updateReport(auditor, checkpoint, checks));
       await auditor.markReported();
     }
@@ -149,13 +150,21 @@ async function run(auditor: Auditor, checks: Checks, options: RunOptions, onFals
 async function nextCheckpoint(
   reported: Checkpoint,
   catchUp: () => Promise<Checkpoint>,
-  { interval, trust, maxAge }: RunOptions,
+  heads: Heads,
+  { interval, wait, trust, maxAge }: RunOptions,
 ): Promise<Checkpoint> {
+  let unwitnessedSince: number | undefined;
   for (let isDown = false, last = reported; ;) {
     await sleep(interval * 1000);
     try {
       last = await catchUp();
       if (last.size > reported.size) return last;
+      unwitnessedSince = heads.unwitnessed > 0 ? (unwitnessedSince ?? Date.now()) : undefined;
+      if (Date.now() - (unwitnessedSince ?? Infinity) >= wait * 1000)
+        throw new CounterfoilError(
+          "quorum_not_met",
+          "new entries are not being witnessed, and so not audited",
+        );
       isDown = false;
     } catch (error) {
       const failure = failureOf(error);

@@ -120,7 +120,7 @@ async function play({ dir, say, run, onClose }: Stage): Promise<void> {
     ["a.log", "b.log", "c.log"].map((path) => cleanup.call("delete_file", { path })),
   );
   await Promise.all([...calls, ...later].map((entry) => twin.client.append(entry)));
-  const report = await run(`audit --url ${twin.url}`, EXIT.false, /has forked/);
+  const report = await run(`audit --url ${twin.url} --wait 0`, EXIT.false, /has forked/);
   const file = /conflict-\w+\.json/.exec(report)?.[0];
   await run(`verify ${present(file)} ${trust}`, EXIT.false, /^MISBEHAVIOUR PROVED.*two histories/s);
 }

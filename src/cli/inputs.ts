@@ -1,4 +1,4 @@
-import { createReadStream } from "node:fs";
+import { createReadStream, existsSync } from "node:fs";
 import { addAbortSignal } from "node:stream";
 import { parseTrust, type Trust } from "../checkpoint/trust.js";
 import { CounterfoilError, messageOf, quote, within } from "../errors.js";
@@ -24,6 +24,12 @@ export async function readTrust(path: string): Promise<Trust> {
 export async function readKeys(argument: string): Promise<PinnedKey[]> {
   const publicKey = parseBareKey(argument);
   return publicKey === undefined ? loadPublicKeys(argument, askPassphrase) : [{ publicKey }];
+}
+
+/** A VKEY argument: the text of the file that it names, or itself if it has a key's "+". */
+export async function readVerifierKeyText(argument: string): Promise<string> {
+  if (argument.includes("+") && !existsSync(argument)) return argument;
+  return readText(argument, "the key (it is not NAME+ID+KEY, so it must be a file)");
 }
 
 export interface ZoneOption {

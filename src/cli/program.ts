@@ -271,18 +271,25 @@ export function buildProgram(): Command {
 
   const trusting = () => import("./trust.js");
   const trust = program.command("trust").description("change the witnesses in a trust file");
-  const quorum = "how many witnesses must cosign: a number, all, any or none";
-  command(trust, "add-witness <vkey> <url>", "add a witness by its key, or a file holding it", "dir", "trust")
-    .option("--quorum <k>", `${quorum} (default: at least a majority)`, threshold)
-    .action(lazily(trusting, "addWitness"));
-  command(trust, "remove-witness <name>", "remove a witness", "dir", "trust")
-    .option("--quorum <k>", `${quorum} (default: as before)`, threshold)
-    .action(lazily(trusting, "removeWitness"));
+  // Not from COUNTERFOIL_TRUST: an auditor's own copy is not the file that the ledger reads.
+  const editing = (usage: string, description: string, otherwise: string) =>
+    command(trust, usage, description, "dir")
+      .option("--trust <file>", "edit this file, and not the folder's")
+      .option(
+        "--quorum <k>",
+        `how many must cosign: a number, all, any or none (default: ${otherwise})`,
+        threshold,
+      );
+  editing(
+    "add-witness <vkey> <url>",
+    "add a witness by its key, or a file holding it",
+    "at least a majority",
+  ).action(lazily(trusting, "addWitness"));
+  editing("remove-witness <name>", "remove a witness", "as before").action(lazily(trusting, "removeWitness"));
 
   const witnessing = () => import("./witness.js");
-  const witnessDir = ["--dir <dir>", "the witness's own folder", "witness"] as const;
   const witness = command(program, "witness", "run a witness, which cosigns only one history of each log")
-    .option(...witnessDir)
+    .option("--dir <dir>", "the witness's own folder", "witness")
     .option(
       "--log <vkey...>",
       'a log to follow: its key, "KEY ORIGIN", or its trust file (default: those of the last run)',
@@ -293,7 +300,7 @@ export function buildProgram(): Command {
     .addOption(webhookOption("a signed checkpoint is refused"))
     .action(lazily(witnessing, "run"));
   command(witness, "status", "show what it holds of each log, and what it refused")
-    .option(...witnessDir)
+    .option("--dir <dir>", "the witness's own folder (default: ./witness)")
     .action(lazily(witnessing, "status"));
 
   command(program, "demo", "record some calls, then tamper with them and see it caught")

@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import { realpath } from "node:fs/promises";
 import { parseVerifierKey } from "../checkpoint/note.js";
 import { parseTrust, type Trust } from "../checkpoint/trust.js";
@@ -7,7 +6,7 @@ import { httpUrl } from "../client/http.js";
 import { within } from "../errors.js";
 import { readText, replaceFile } from "../keyfile/files.js";
 import { pathsIn } from "../ledger/paths.js";
-import { type CommonOptions, DEFAULT_DIR } from "./inputs.js";
+import { type CommonOptions, DEFAULT_DIR, readVerifierKeyText } from "./inputs.js";
 import { report, table } from "./output.js";
 
 interface TrustOptions extends CommonOptions {
@@ -16,8 +15,8 @@ interface TrustOptions extends CommonOptions {
 }
 
 export async function addWitness(vkey: string, url: string, options: TrustOptions): Promise<void> {
-  const text = existsSync(vkey) ? await readText(vkey, "the witness's key") : vkey;
-  const key = within("the witness's key, or a file holding it", () => parseVerifierKey(text.trim()), "usage");
+  const text = await readVerifierKeyText(vkey);
+  const key = within("the witness's key", () => parseVerifierKey(text.trim()), "usage");
   // Parsed, it has no space or line break that could become another field of the file.
   const prefix = httpUrl(url, "a witness's URL").href.replace(/\/(add-checkpoint)?$/, "");
   await change(options, (policy) => edit.addWitness(policy, key, prefix, options.quorum));
@@ -28,9 +27,7 @@ export async function removeWitness(name: string, options: TrustOptions): Promis
 }
 
 async function change(options: TrustOptions, edited: (policy: string) => string): Promise<void> {
-  // A named folder wins, since an auditor's COUNTERFOIL_TRUST is not the file that the ledger reads.
-  const path =
-    (options.dir === undefined ? options.trust : undefined) ?? pathsIn(options.dir ?? DEFAULT_DIR).trust;
+  const path = options.trust ?? pathsIn(options.dir ?? DEFAULT_DIR).trust;
   const before = await readText(path, "the trust file");
   const after = within(path, () => edited(before), "usage");
   await replaceFile(await realpath(path), [after]);

@@ -1,13 +1,12 @@
-import { existsSync } from "node:fs";
+import type { Command } from "commander";
 import { formatVerifierKey } from "../checkpoint/note.js";
 import { base64 } from "../crypto/bytes.js";
-import { readText } from "../keyfile/files.js";
 import { formatTime } from "../receipt/time.js";
 import { shellWord } from "../rules/mend.js";
 import { evidenceOn, type Refusal } from "../witness/evidence.js";
 import { WitnessFolder, witnessPaths } from "../witness/folder.js";
 import { localUrl, logError, logNotice, untilSignal } from "./daemon.js";
-import { type CommonOptions, readTrust } from "./inputs.js";
+import { type CommonOptions, readTrust, readVerifierKeyText } from "./inputs.js";
 import { count, report, table, tableOf } from "./output.js";
 import { webhookAt } from "./webhook.js";
 
@@ -57,13 +56,14 @@ export async function run(options: RunOptions): Promise<void> {
 
 /** A --log argument: the key itself, or a file that holds it or a trust file. */
 async function readLogs(argument: string): Promise<string[]> {
-  if (!existsSync(argument)) return [argument];
-  const text = await readText(argument, "the log's key");
+  const text = await readVerifierKeyText(argument);
   if (!/^\s*log\s/m.test(text)) return [text];
   return (await readTrust(argument)).logs.map(({ key }) => formatVerifierKey(key));
 }
 
-export async function status(options: FolderOptions): Promise<void> {
+export async function status(own: Partial<FolderOptions>, command: Command): Promise<void> {
+  // Its options may stand before or after the word "status".
+  const options = { ...command.optsWithGlobals<FolderOptions>(), ...own };
   const folder = await WitnessFolder.open(options.dir);
   const held = await folder.readHeld();
   const followed = new Set((await folder.readLogs()).map(({ origin }) => origin));

@@ -132,11 +132,11 @@ export class LedgerClient {
   /** One evidence bundle about all that match, in pieces to be joined. It is whole only if this ends without a throw. */
   async *proveAll(query: Query): AsyncGenerator<BundlePiece> {
     let checkpoint = await this.treeHead();
-    if (!checkpoint.quorumMet) {
+    if (this.#trust.witnesses.length > 0) {
       // Any witnessed tree that holds the newest match will do, and none may leave that out in silence.
       const newest = await new Searcher(this.#transport, checkpoint, query).newest();
       if (newest === undefined) throw new CounterfoilError("not_found", "no entry matches");
-      checkpoint = await this.#wait.covering(newest + 1);
+      checkpoint = await this.#wait.covering(newest + 1, checkpoint.quorumMet ? checkpoint : undefined);
     }
     requireFresh(checkpoint, this.#trust, this.#maxAge);
     yield* new Searcher(this.#transport, checkpoint, query).evidence(this.#trust);

@@ -2,7 +2,7 @@ import { areInConflict, formatConflict } from "../audit/conflict.js";
 import { ServedTree } from "../audit/served-tree.js";
 import { type Checkpoint, openCheckpoint } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
-import { CounterfoilError, failureOf } from "../errors.js";
+import { CounterfoilError, failureOf, rethrowIfBug } from "../errors.js";
 import { checkConsistency, type Proof } from "../merkle/verify.js";
 import { ConsistencyReply } from "./api.js";
 import { httpSource } from "./log-source.js";
@@ -69,7 +69,7 @@ export class History {
     try {
       return await (await ServedTree.open(httpSource(this.#transport), newer)).prefix(older.size);
     } catch (error) {
-      failureOf(error);
+      rethrowIfBug(error);
       return [];
     }
   }

@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { textOf } from "../crypto/bytes.js";
-import { CounterfoilError, type ErrorCode, isErrorCode } from "../errors.js";
+import { CounterfoilError, type ErrorCode, isErrorCode, rethrowIfBug } from "../errors.js";
 import { shaped } from "../receipt/shape.js";
 import { ErrorReply } from "./api.js";
 import { exchange, httpPrefix, pause } from "./http.js";
@@ -56,11 +56,11 @@ export class Transport {
     throw outcome.error;
   }
 
-  /** Undefined for a 404, from a ledger or from any other server. */
+  /** Undefined for a 404 from any server, and for the checkpoint of a ledger that has no quorum yet. */
   async bytesIfThere(call: Call): Promise<Uint8Array | undefined> {
     const outcome = await this.#send(call);
     if ("body" in outcome) return outcome.body;
-    if (outcome.status === 404) return undefined;
+    if (outcome.status === 404 || outcome.error.code === "quorum_not_met") return undefined;
     throw outcome.error;
   }
 
@@ -92,7 +92,7 @@ export class Transport {
       const isRetried = RETRIED_STATUSES.includes(status) && !FINAL_CODES.includes(error.code);
       return isRetried ? { error, retryAfterMs } : { error, status };
     } catch (error) {
-      if (!(error instanceof CounterfoilError)) throw error;
+      rethrowIfBug(error);
       return { error, retryAfterMs: error.code === "unreachable" ? 0 : undefined };
     }
   }

@@ -4,7 +4,7 @@ import { cosignedAt, isCosigner } from "../checkpoint/cosignature.js";
 import { lineOf, parseNote } from "../checkpoint/note.js";
 import type { Trust, TrustedWitness } from "../checkpoint/trust.js";
 import * as protocol from "../checkpoint/witness-protocol.js";
-import { CounterfoilError, quote, within } from "../errors.js";
+import { CounterfoilError, quote, rethrowIfBug, within } from "../errors.js";
 import { type Answer, exchange, httpPrefix } from "./http.js";
 
 export type WitnessAnswer =
@@ -13,6 +13,12 @@ export type WitnessAnswer =
   /** The size that the witness says it cosigned last. Nothing vouches for it. */
   | { size: number }
   | { status: number; message: string; retryAfterMs: number };
+
+/** A checkpoint that the log is proved to have signed. It is evidence of that, whoever showed it. */
+export interface Shown extends SignedHead {
+  /** Undefined unless the witness is proved to have cosigned it too. */
+  cosignedAt: number | undefined;
+}
 
 /** Talks to one witness without believing it. Its errors are all of the kind "unchecked". */
 export class WitnessClient {
@@ -46,8 +52,8 @@ export class WitnessClient {
     return within("its answer is no cosignature", verified, "bad_reply");
   }
 
-  /** The checkpoint that it holds, which the log is proved to have signed. Undefined if it shows none. */
-  async held(origin: string, trust: Pick<Trust, "logs">): Promise<SignedHead | undefined> {
+  /** Undefined if it shows none. */
+  async held(origin: string, trust: Pick<Trust, "logs">): Promise<Shown | undefined> {
     const { status, text } = await this.#ask(`${protocol.originHash(origin)}/checkpoint`);
     if (status === 404) return undefined;
     if (status !== 200) throw new CounterfoilError("bad_reply", describe(status, text));
@@ -56,8 +62,14 @@ export class WitnessClient {
       () => openSignedHead(text, trust),
       "bad_reply",
     );
-    if (head.origin === origin) return head;
-    throw new CounterfoilError("bad_reply", `it shows a checkpoint of ${quote(head.origin)}`);
+    if (head.origin !== origin)
+      throw new CounterfoilError("bad_reply", `it shows a checkpoint of ${quote(head.origin)}`);
+    try {
+      return { ...head, cosignedAt: cosignedAt(parseNote(text), this.#witness.key) };
+    } catch (error) {
+      rethrowIfBug(error);
+      return { ...head, cosignedAt: undefined };
+    }
   }
 
   async #ask(path: string, body?: string): Promise<Answer & { text: string }> {

@@ -1,7 +1,7 @@
 import pLimit from "p-limit";
 import { type Checkpoint, requireQuorum } from "../checkpoint/checkpoint.js";
 import { textOf } from "../crypto/bytes.js";
-import { CounterfoilError, failureOf } from "../errors.js";
+import { CounterfoilError } from "../errors.js";
 import { checkInclusion } from "../merkle/verify.js";
 import { InclusionReply } from "./api.js";
 import type { Logged } from "./appender.js";
@@ -24,11 +24,12 @@ export class WitnessWait {
     this.#waitMs = waitMs;
   }
 
-  /** A checkpoint that meets the quorum and has at least `size` entries. */
-  async covering(size: number): Promise<Checkpoint> {
+  /** A checkpoint that meets the quorum and has at least `size` entries. With one `otherwise`, there is no wait. */
+  async covering(size: number, otherwise?: Checkpoint): Promise<Checkpoint> {
     const covers = (each?: Checkpoint) => each !== undefined && each.quorumMet && each.size >= size;
-    const checkpoint = await poll(() => this.#read(), covers, this.#waitMs);
+    const checkpoint = await poll(() => this.#read(), covers, otherwise ? 0 : this.#waitMs);
     if (checkpoint && covers(checkpoint)) return checkpoint;
+    if (otherwise) return otherwise;
     if (checkpoint && checkpoint.size >= size) requireQuorum(checkpoint);
     throw new CounterfoilError(
       "quorum_not_met",
@@ -53,13 +54,9 @@ export class WitnessWait {
 
   #read(): Promise<Checkpoint | undefined> {
     if (this.#reading && performance.now() < this.#reading.expires) return this.#reading.reply;
-    const reply = this.#transport.bytes({ path: "checkpoint" }).then(
-      (bytes) => this.#history.accept(textOf(bytes)),
-      (error: unknown) => {
-        if (failureOf(error).code !== "quorum_not_met") throw error;
-        return undefined;
-      },
-    );
+    const reply = this.#transport
+      .bytesIfThere({ path: "checkpoint" })
+      .then((bytes) => bytes && this.#history.accept(textOf(bytes)));
     const reading = (this.#reading = { reply, expires: Infinity });
     const expire = () => (reading.expires = performance.now() + POLL_MS / 2);
     reply.then(expire, expire);

@@ -12,13 +12,17 @@ export function markFolder(folder: string, { kind, version }: FolderFormat): Pro
   return createFile(join(folder, "format"), `counterfoil ${kind}, format ${version}\n`);
 }
 
-export async function checkFolder(folder: string, { kind, version }: FolderFormat): Promise<void> {
+export async function checkFolder(
+  folder: string,
+  { kind, version }: FolderFormat,
+  advice = "",
+): Promise<void> {
   const [, marked, number] =
     /^counterfoil (.+), format (\d+)\s*$/.exec((await readIfThere(join(folder, "format"))) ?? "") ?? [];
   if (marked !== kind)
     throw new CounterfoilError(
       "bad_folder",
-      `${folder} holds no ${kind}; a new one needs a new or empty folder`,
+      `${folder} is not the folder of a Counterfoil ${kind}: no file "format" there says so${advice}`,
     );
   if (Number(number) !== version) throw newerFormat(`the ${kind} in ${folder}`, Number(number), version);
 }

@@ -1,6 +1,5 @@
-import { parseCheckpointText } from "../checkpoint/body.js";
-import { openSignedHead, type SignedHead } from "../checkpoint/checkpoint.js";
-import { ED25519, noteKey, parseNote } from "../checkpoint/note.js";
+import { openSignedHead, type SignedHead, unverifiedHead } from "../checkpoint/checkpoint.js";
+import { ED25519, noteKey } from "../checkpoint/note.js";
 import { readUint64, textOf } from "../crypto/bytes.js";
 import type { Signer } from "../crypto/index.js";
 import { CounterfoilError, newerFormat, within } from "../errors.js";
@@ -29,6 +28,6 @@ export async function readHead(store: Store, signer: Signer): Promise<SignedHead
 
 /** Verifies a checkpoint under the log's key, whatever origin it names. */
 export function openOwnCheckpoint(note: string, publicKey: Uint8Array): SignedHead {
-  const { origin } = parseCheckpointText(parseNote(note).text);
+  const { origin } = unverifiedHead(note);
   return openSignedHead(note, { logs: [{ key: noteKey(origin, ED25519, publicKey) }] });
 }

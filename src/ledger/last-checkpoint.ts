@@ -2,7 +2,7 @@ import { writeSync } from "node:fs";
 import { open } from "node:fs/promises";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { textOf } from "../crypto/bytes.js";
-import { CounterfoilError, failureOf } from "../errors.js";
+import { CounterfoilError, rethrowIfBug } from "../errors.js";
 import { createFile } from "../keyfile/files.js";
 import { openOwnCheckpoint } from "./head.js";
 import type { CheckpointRecord } from "./log.js";
@@ -26,7 +26,7 @@ export async function openLastCheckpoint(path: string, logKey: Uint8Array): Prom
     try {
       return openOwnCheckpoint(`${textOf(buffer).trimEnd()}\n`, logKey);
     } catch (error) {
-      failureOf(error);
+      rethrowIfBug(error);
       return undefined;
     }
   }

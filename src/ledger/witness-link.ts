@@ -10,6 +10,8 @@ import type { Log } from "./log.js";
 const CORRECTIONS = 2;
 /** The longest that a witness can ask to be left alone. */
 const MAX_RETRY_AFTER_MS = 600_000;
+/** How often in a row a witness may ask for a pause, and still be waited for. */
+const PAUSES = 8;
 
 /** All in milliseconds. */
 export interface WitnessTiming {
@@ -47,6 +49,7 @@ export interface LinkParts {
 interface Trouble {
   state: "failing" | "alarm";
   message: string;
+  /** Present if it only asks for a pause, which may be of no stated length. */
   retryAfterMs?: number;
 }
 
@@ -64,6 +67,7 @@ export class WitnessLink {
   #busySince: number | undefined;
   #notBefore = 0;
   #failuresInARow = 0;
+  #isPausing = false;
   #lastSaid = "";
 
   constructor(witness: TrustedWitness, parts: LinkParts) {
@@ -82,9 +86,9 @@ export class WitnessLink {
     return { ...this.#status, seconds: Math.max(this.#status.seconds, waited) };
   }
 
-  /** Whether its cosignature on `head` is still worth waiting for. */
+  /** Whether its cosignature on `head` is worth waiting for. Witnesses that limit their rate would otherwise never meet. */
   isExpected(head: SignedHead): boolean {
-    return this.#failuresInARow === 0 && this.#cosigned?.head !== head;
+    return this.#failuresInARow < (this.#isPausing ? PAUSES : 1) && this.#cosigned?.head !== head;
   }
 
   /** When `head` may next be pushed. */
@@ -115,12 +119,15 @@ export class WitnessLink {
       Object.assign(this.#status, { size: head.size, time: outcome.time });
       if (now - start > timing.slow)
         this.#enter("slow", `took ${this.#status.seconds.toFixed(1)} s to cosign`);
+      // One that limits our rate goes in and out of that all day.
+      else if (this.#isPausing) this.#status.state = "ok";
       else this.#enter("ok", "is cosigning");
       return outcome.line;
     }
     const backoff = Math.min(timing.interval * 2 ** this.#failuresInARow++, timing.timeout);
     const asked = Math.min(outcome.retryAfterMs ?? 0, MAX_RETRY_AFTER_MS);
     this.#notBefore = now + Math.max(backoff, timing.interval, asked);
+    this.#isPausing = outcome.retryAfterMs !== undefined;
     this.#status.failures++;
     this.#enter(outcome.state, `did not cosign: ${outcome.message}`);
     return undefined;
@@ -141,8 +148,14 @@ export class WitnessLink {
         // Some witnesses say that two roots differ by a 409 with no size.
         if (status === 422 || status === 409)
           return this.#suspect(`it cannot fit our tree to its own: ${message}`);
+        if (status === 429 || retryAfterMs > 0)
+          return {
+            state: "failing",
+            message: `${message}; it is asked again when it allows, and --witness-interval can lower the rate`,
+            retryAfterMs,
+          };
         const advice = status === 403 || status === 404 ? "; its operator must add this log's key" : "";
-        return { state: "failing", message: message + advice, retryAfterMs };
+        return { state: "failing", message: message + advice };
       }
       if (answer.size > log.head.size)
         return this.#suspect(

@@ -116,11 +116,11 @@ export class Witnessing {
   }
 
   async #load(): Promise<void> {
-    const { guard, log, path, onNotice } = this.#parts;
+    const { guard, log, policy, path, onNotice } = this.#parts;
     let kept;
     try {
       const note = await readIfThere(path);
-      kept = note === undefined ? undefined : openCosigned(note, { ...this.#follow(), ...guard.trust });
+      kept = note === undefined ? undefined : openCosigned(note, { ...policy.current(), ...guard.trust });
     } catch (error) {
       onNotice(`ignoring ${path}: ${messageOf(error)}`);
     }

@@ -147,7 +147,7 @@ test("litewitness and two of ours make a quorum of 2 of 3, whichever one is down
     expect(await ledger.cosigners()).toEqual([`w${2 - i}`, "lite.example"]);
     await start();
   }
-  expect(await cli("audit")).toMatchObject({ code: 0, stdout: has("the witness w1 now holds") });
+  expect(await cli("audit")).toMatchObject({ code: 0, stdout: has("the witness w1, when asked, showed") });
 });
 
 test("against a rolled-back folder, its bare word raises an alarm, and it cosigns no fork", async () => {

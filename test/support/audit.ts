@@ -7,7 +7,7 @@ import { Transport } from "../../src/client/transport.js";
 import { parseTrust } from "../../src/verify.js";
 import { tempDir } from "./ledger.js";
 
-interface Options extends Partial<Pick<AuditOptions, "source" | "maxAge">> {
+interface Options extends Pick<AuditOptions, "maxAge"> {
   token?: string;
   state?: string;
   waitMs?: number;
