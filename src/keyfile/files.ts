@@ -1,6 +1,7 @@
-import { existsSync } from "node:fs";
+import { closeSync, existsSync, fdatasync, openSync, writeSync } from "node:fs";
 import { lstat, open, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
+import { promisify } from "node:util";
 import { textOf } from "../crypto/bytes.js";
 import { CounterfoilError, messageOf, within } from "../errors.js";
 
@@ -29,6 +30,18 @@ export async function replaceFile(
     await rename(partial, path);
   } finally {
     await rm(partial, { force: true });
+  }
+}
+
+/** Changes bytes of an existing file in place, and syncs them. Only the sync waits for the disk, off this thread. */
+export async function overwrite(path: string, bytes: Uint8Array, position = 0): Promise<void> {
+  const file = openSync(path, "r+");
+  try {
+    const written = writeSync(file, bytes, 0, bytes.length, position);
+    if (written < bytes.length) throw new Error(`only ${written} bytes reached ${path}`);
+    await promisify(fdatasync)(file);
+  } finally {
+    closeSync(file);
   }
 }
 

@@ -6,15 +6,17 @@ import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { cosignedAt } from "../checkpoint/cosignature.js";
 import * as note from "../checkpoint/note.js";
 import { originHash } from "../checkpoint/witness-protocol.js";
-import { hex } from "../crypto/bytes.js";
+import { hex, utf8 } from "../crypto/bytes.js";
 import { randomBytes } from "../crypto/index.js";
 import { CounterfoilError, quote, within } from "../errors.js";
-import { createFile, readText, replaceFile, syncFolder } from "../keyfile/files.js";
+import { createFile, overwrite, readText, replaceFile, syncFolder } from "../keyfile/files.js";
 import { checkFolder, markFolder } from "../keyfile/format.js";
 import { createKeyFile } from "../keyfile/keys.js";
 import { formatLogKey, type LogKey, parseLogKey } from "./logs.js";
 
 const FORMAT = { kind: "witness", version: 1 };
+/** A disk writes this much whole or not at all, as PostgreSQL's control file also assumes. It saves a sync. */
+const SECTOR_BYTES = 512;
 
 export function witnessPaths(dir: string) {
   return {
@@ -34,6 +36,8 @@ export type Held = SignedHead & { time: number };
 export class WitnessFolder {
   readonly paths: ReturnType<typeof witnessPaths>;
   readonly key: note.NoteKey;
+  /** By origin, of the files that are known to be synced, names and all. */
+  readonly #lengths = new Map<string, number>();
 
   private constructor(dir: string, key: note.NoteKey) {
     this.paths = witnessPaths(dir);
@@ -97,22 +101,36 @@ export class WitnessFolder {
       // A crash can leave a partial file beside them.
       if (!hex.decode(name, 32)) continue;
       const path = join(this.paths.checkpoints, name);
-      const signed = await readText(path, path);
-      const open = () => {
-        const parsed = note.parseNote(signed);
-        const [head, time] = [parseCheckpointText(parsed.text), cosignedAt(parsed, this.key)];
-        if (time !== undefined && originHash(head.origin) === name) return { ...head, time, note: signed };
-        throw new CounterfoilError("damaged", "it is not what this witness cosigned");
+      const read = async () => {
+        const signed = await readText(path, path);
+        return within(`${path} is damaged`, () => this.#openHeld(signed, name), "damaged");
       };
-      const head = within(`${path} is damaged`, open, "damaged");
+      // Twice, since a read can overlap a running witness's write.
+      const head = await read().catch(read);
       held.set(head.origin, head);
     }
     return held;
   }
 
-  /** Atomic, and synced before it resolves. */
+  /** Atomic, and synced before it resolves. One at a time for each log. */
   async writeHeld({ origin, note: signed }: Held): Promise<void> {
-    await replaceFile(join(this.paths.checkpoints, originHash(origin)), [signed]);
-    await syncFolder(this.paths.checkpoints);
+    const path = join(this.paths.checkpoints, originHash(origin));
+    const bytes = utf8(signed);
+    const fitsInPlace = bytes.length === this.#lengths.get(origin) && bytes.length <= SECTOR_BYTES;
+    this.#lengths.delete(origin);
+    if (fitsInPlace) {
+      await overwrite(path, bytes);
+    } else {
+      await replaceFile(path, [signed]);
+      await syncFolder(this.paths.checkpoints);
+    }
+    this.#lengths.set(origin, bytes.length);
+  }
+
+  #openHeld(signed: string, name: string): Held {
+    const parsed = note.parseNote(signed);
+    const [head, time] = [parseCheckpointText(parsed.text), cosignedAt(parsed, this.key)];
+    if (time !== undefined && originHash(head.origin) === name) return { ...head, time, note: signed };
+    throw new CounterfoilError("damaged", "it is not what this witness cosigned");
   }
 }

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { nodeHash } from "../../src/merkle/hash.js";
 import { CLI, cliIn, serveIn, startIn } from "../support/cli.js";
 import { tempDir } from "../support/ledger.js";
 import { bytesOf, chainOf, testKey } from "../support/receipts.js";
@@ -32,9 +33,18 @@ test("each append is one synced write of the store, then one of last-checkpoint,
   expect(stepsIn(cwd, steps).slice(-10).join(" ")).toBe(`reply${" store record reply".repeat(3)}`);
 });
 
-test("a witness syncs a checkpoint, moves it into place and syncs its folder, then replies", async () => {
+test("a witness syncs a checkpoint before it replies, by moving it into place or within one sector", async () => {
   const cwd = tempDir();
-  const strace = ["strace", "-D", "-f", "-y", "-e", "trace=fsync,/^rename,write,writev", "-o", "trace"];
+  const strace = [
+    "strace",
+    "-D",
+    "-f",
+    "-y",
+    "-e",
+    "trace=fsync,fdatasync,/^rename,write,writev",
+    "-o",
+    "trace",
+  ];
   const { url, stop } = await startIn(cwd, [
     ...strace,
     process.execPath,
@@ -45,13 +55,17 @@ test("a witness syncs a checkpoint, moves it into place and syncs its folder, th
     "--log",
     LOG_KEY,
   ]);
-  await submit(url, `old 0\n\n${await noteOf({ size: 1, root: Buffer.alloc(32) })}`);
+  const [left, right] = [Buffer.alloc(32), Buffer.alloc(32, 1)];
+  await submit(url, `old 0\n\n${await noteOf({ size: 1, root: left })}`);
+  const grown = await noteOf({ size: 2, root: nodeHash(left, right) });
+  await submit(url, `old 1\n${right.toString("base64")}\n\n${grown}`);
   await stop();
   const steps = {
     file: /sync\(.*checkpoints\/.*partial>/,
     move: /rename.*checkpoints\//,
     folder: /sync\(.*checkpoints>/,
+    sector: /sync\(.*checkpoints\/\w{64}>/,
     reply: /HTTP\/1\.1 200/,
   };
-  expect(stepsIn(cwd, steps).join(" ")).toBe("file move folder reply");
+  expect(stepsIn(cwd, steps).join(" ")).toBe("file move folder reply sector reply");
 });
