@@ -1,7 +1,7 @@
 /** Imports point down this list only. Folders on one line do not import each other. */
 const layers = [
   ["cli"],
-  ["server"],
+  ["server", "recovery"],
   ["ledger", "witness", "auditor"],
   ["store", "keyfile", "pool"],
   ["client"],

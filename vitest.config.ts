@@ -19,6 +19,7 @@ export default defineConfig({
       suite("main", "test/*.test.ts", 60_000),
       suite("interop", "test/interop/*.test.ts", 60_000),
       suite("peers", "test/peers/*.test.ts", 60_000),
+      suite("stress", "test/stress/*.test.ts", 300_000),
       suite("package", "test/package/*.test.ts", 600_000),
     ],
   },

@@ -9,7 +9,7 @@ import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { pathsIn } from "../src/ledger/paths.js";
 import { drive, quantile, request } from "./load.js";
-import { CLI, serve } from "./server.js";
+import { CLI, megabytesOf, serve } from "./server.js";
 import { Gateways, TOOLS } from "./workload.js";
 
 const { values: options } = parseArgs({
@@ -34,6 +34,8 @@ try {
   await queries();
   await commands();
   console.log(`The server's memory at the end: ${megabytesOf(server.pid)} MB`);
+  await server.stop();
+  await recovery();
 } finally {
   await server.stop();
   if (options.keep === undefined) rmSync(scratch, { recursive: true });
@@ -92,8 +94,7 @@ async function commands(): Promise<void> {
   const row = (call: number) => JSON.stringify({ tool: TOOLS[3], arguments: { call }, result: [call] });
   writeFileSync(records, Array.from({ length: RECEIPTS / 20 }, (_, i) => row(i * 4 + 3)).join("\n"));
   const twentieth = ["--tool", TOOLS[3] ?? "", "--until", timeOf(RECEIPTS / 5)];
-  const rows: Record<string, object> = {};
-  for (const [name, args] of Object.entries({
+  await time({
     "search, a conversation": ["search", "--conversation", "conversation-77"],
     "search --sample 25 of all": ["search", "--sample", "25"],
     "search --csv, a twentieth": ["search", "--csv", ...twentieth],
@@ -101,9 +102,22 @@ async function commands(): Promise<void> {
     "verify of that bundle": ["verify", bundle],
     audit: ["audit"],
     "audit --records, a twentieth": ["audit", "--json", "--records", records, ...twentieth],
-  })) {
+    backup: ["backup", "--out", join(scratch, "backup.gz")],
+  });
+}
+
+async function recovery(): Promise<void> {
+  const [backup, elsewhere] = [join(scratch, "backup.gz"), join(scratch, "successor")];
+  console.log(`The backup has ${Math.round(statSync(backup).size / RECEIPTS)} bytes a receipt.`);
+  await time({ fsck: ["fsck"], "restore, as a successor": ["restore", backup, "--dir", elsewhere] });
+  rmSync(elsewhere, { recursive: true });
+}
+
+async function time(commands: Record<string, string[]>): Promise<void> {
+  const rows: Record<string, object> = {};
+  for (const [name, [command = "", ...args]] of Object.entries(commands)) {
     const start = performance.now();
-    const child = spawn(process.execPath, [CLI, ...args, "--dir", dir], { stdio: "ignore" });
+    const child = spawn(process.execPath, [CLI, command, "--dir", dir, ...args], { stdio: "ignore" });
     let megabytes = 0;
     const watch = setInterval(() => (megabytes = Math.max(megabytes, megabytesOf(child.pid))), 50);
     await once(child, "exit");
@@ -115,10 +129,4 @@ async function commands(): Promise<void> {
     };
   }
   console.table(rows);
-}
-
-/** Resident memory, without the files that LevelDB maps and the system can drop. Linux only; 0 elsewhere. */
-function megabytesOf(pid: number | undefined): number {
-  const status = existsSync(`/proc/${pid}/status`) ? readFileSync(`/proc/${pid}/status`, "utf8") : "";
-  return Math.round(Number(/RssAnon:\s*(\d+)/.exec(status)?.[1] ?? 0) / 1024);
 }

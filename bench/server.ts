@@ -1,6 +1,6 @@
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { LedgerClient, loadSigner } from "../src/index.js";
 import { pathsIn } from "../src/ledger/paths.js";
@@ -31,7 +31,7 @@ export async function addWitnesses(dir: string): Promise<() => void> {
 
 async function launch(words: string[]) {
   const child = spawn(process.execPath, [CLI, ...words, "--port", "0", "--json"], {
-    stdio: ["ignore", "pipe", "inherit"],
+    stdio: ["ignore", "pipe", "ignore"],
   });
   const [banner] = (await once(child.stdout, "data")) as [Buffer];
   return { child, banner: JSON.parse(banner.toString()) as Record<"url" | "verifier_key", string> };
@@ -55,8 +55,13 @@ export async function serve(dir: string) {
       }
     },
     async stop() {
-      child.kill();
-      await once(child, "exit");
+      if (child.kill()) await once(child, "exit");
     },
   };
+}
+
+/** Resident memory, without the files that LevelDB maps and the system can drop. Linux only; 0 elsewhere. */
+export function megabytesOf(pid: number | undefined): number {
+  const status = existsSync(`/proc/${pid}/status`) ? readFileSync(`/proc/${pid}/status`, "utf8") : "";
+  return Math.round(Number(/RssAnon:\s*(\d+)/.exec(status)?.[1] ?? 0) / 1024);
 }

@@ -25,7 +25,7 @@ const run = (program: string, words: string) =>
 /** A log that grows by 37 entries for each checkpoint. */
 function growingLog(origin: string) {
   const signer = signerFromSeed(randomBytes(32));
-  const tree = Tree.empty(() => Promise.resolve(undefined));
+  const tree = Tree.empty();
   async function requests(count: number): Promise<Buffer[]> {
     const made = [];
     while (made.length < count) {

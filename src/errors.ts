@@ -64,6 +64,8 @@ const KINDS = {
   unreachable: "unchecked",
   bad_reply: "unchecked",
   overloaded: "unchecked",
+  rate_limited: "unchecked",
+  timed_out: "unchecked",
   halted: "unchecked",
   damaged: "unchecked",
   bad_folder: "unchecked",

@@ -1,4 +1,13 @@
-import { cpSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import {
+  cpSync,
+  existsSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { signCheckpoint } from "../src/checkpoint/checkpoint.js";
@@ -13,47 +22,23 @@ import {
   verifyBundle,
   verifyConflict,
 } from "../src/index.js";
-import { openParts } from "../src/ledger/folder.js";
 import * as layout from "../src/ledger/layout.js";
-import { closeParts, type LogParts } from "../src/ledger/log.js";
 import { pathsIn } from "../src/ledger/paths.js";
 import { splitEntries, tileWidth } from "../src/merkle/tile.js";
+import { fsck } from "../src/recovery/fsck.js";
 import { initLedger, openLedger } from "../src/server/index.js";
-import type { Write } from "../src/store/store.js";
 import { evidenceOn } from "../src/witness/evidence.js";
 import { cliIn, ROOT } from "./support/cli.js";
+import { copyOf, grow, offline, QUIET, replace, write } from "./support/folder.js";
 import { newFolder, ORIGIN, startLedger, tempDir } from "./support/ledger.js";
 import { NaiveTree } from "./support/naive-tree.js";
-import { at, bytesOf, chainOf, range, revokeKey, testKey } from "./support/receipts.js";
-import { startWitness } from "./support/witness.js";
+import { at, bytesOf, chainOf, range, testKey } from "./support/receipts.js";
+import { startWitness, until } from "./support/witness.js";
 import { parse, workIn } from "./support/work.js";
 
 const gateway = testKey("gateway");
 
-async function grow(dir: string, count: number): Promise<void> {
-  const { ledger, stop } = await startLedger({ dir, gateways: [gateway] });
-  await ledger.append((await chainOf(gateway, count)).map(bytesOf));
-  await stop();
-}
-
-async function offline<T>(dir: string, work: (parts: LogParts) => Promise<T>): Promise<T> {
-  const parts = await openParts(dir);
-  return work(parts).finally(() => closeParts(parts));
-}
-
-const write = (dir: string, ...writes: Write[]) => offline(dir, ({ store }) => store.commit(writes));
 const refusesToOpen = (dir: string, reason: RegExp) => expect(openLedger(dir)).rejects.toThrow(reason);
-
-function copyOf(path: string): string {
-  const copy = join(tempDir(), "copy");
-  cpSync(path, copy, { recursive: true });
-  return copy;
-}
-
-function replace(path: string, copy: string): void {
-  rmSync(path, { recursive: true });
-  cpSync(copy, path, { recursive: true });
-}
 
 describe("init", () => {
   test("keeps secrets and data to their owner", async () => {
@@ -136,8 +121,8 @@ describe("a folder refuses to start", () => {
 
   test("with data of a newer format", async () => {
     const dir = await newFolder();
-    await write(dir, { key: layout.PRIMARY_VERSION_KEY, value: uint64(2) });
-    await refusesToOpen(dir, /format version 2, and this release reads version 1/);
+    await write(dir, { key: layout.PRIMARY_VERSION_KEY, value: uint64(3) });
+    await refusesToOpen(dir, /format version 3, and this release reads version 2/);
   });
 
   test("with a control entry missing from its list", async () => {
@@ -145,22 +130,6 @@ describe("a folder refuses to start", () => {
     await grow(dir, 1);
     await write(dir, { key: layout.controlKey(2), value: undefined });
     await refusesToOpen(dir, /control entries is incomplete/);
-  });
-
-  test("when one flipped bit made LevelDB drop a revocation and keep what came later", async () => {
-    const { dir, client, admin, ledger, stop } = await startLedger({ gateways: [gateway, testKey("thief")] });
-    const chain = (await chainOf(gateway, 800)).map(bytesOf);
-    for (const receipt of chain.splice(0, 100)) await ledger.append([receipt]);
-    await client.administer(revokeKey(testKey("thief")), admin);
-    for (const receipt of chain) await ledger.append([receipt]);
-    await stop();
-
-    const { data } = pathsIn(dir);
-    const writeAhead = join(data, readdirSync(data).find((name) => name.endsWith(".log")) ?? "");
-    const bytes = readFileSync(writeAhead);
-    bytes.write("s", bytes.indexOf('revoke"'));
-    writeFileSync(writeAhead, bytes);
-    await refusesToOpen(dir, /lost the commit that began at entry 104/);
   });
 
   test("while it is open here or elsewhere, and the first keeps its lock", async () => {
@@ -183,6 +152,25 @@ describe("last-checkpoint", () => {
     expect((await offline(dir, ({ record }) => record.read())).size).toBe(6);
   });
 
+  test("keeps two ledgers that share their secrets from both answering", async () => {
+    const dir = await newFolder();
+    await grow(dir, 0);
+    const twin = copyOf(dir);
+    rmSync(pathsIn(twin).secrets, { recursive: true });
+    symlinkSync(pathsIn(dir).secrets, pathsIn(twin).secrets);
+    const [first, second] = [
+      await startLedger({ dir }),
+      await startLedger({ dir: twin, upkeepTiming: { reopen: 1 } }),
+    ];
+    const [one, other] = (await chainOf(gateway, 2)).map((receipt) => [bytesOf(receipt)]);
+
+    await first.ledger.append(one ?? []);
+    await expect(second.ledger.append(other ?? [])).rejects.toThrow("changed last-checkpoint");
+    await until(() => expect(second.notices.at(-1)).toContain("differs from last-checkpoint"));
+    expect([second.ledger.halt?.code, second.ledger.reads.head.size]).toEqual(["halted", 3]);
+    expect((await first.ledger.append(other ?? [])).head.size).toBe(5);
+  });
+
   test("survives a torn write of either slot, but not of both", async () => {
     const dir = await newFolder();
     await grow(dir, 3);
@@ -195,33 +183,6 @@ describe("last-checkpoint", () => {
     writeFileSync(path, "");
     await refusesToOpen(dir, /holds no checkpoint/);
   });
-});
-
-test("a stored entry that was edited is not served", async () => {
-  const dir = await newFolder();
-  await grow(dir, 1100);
-  await offline(dir, async ({ store }) => {
-    const [key, value] = at(
-      await store.scan({ from: layout.runKey(300), to: layout.runKey(400), limit: 1 }),
-      0,
-    );
-    await store.commit([
-      {
-        key,
-        value: Buffer.from(Buffer.from(value).toString("latin1").replaceAll("refund", "lookup"), "latin1"),
-      },
-    ]);
-  });
-  const { get } = await startLedger({ dir });
-  for (const path of [
-    "/v1/entries/300",
-    "/tile/entries/001",
-    "/v1/evidence?index=300",
-    "/v1/receipts?limit=1000",
-  ]) {
-    expect(await (await get(path)).json()).toMatchObject({ error: { code: "damaged" } });
-  }
-  expect((await get("/v1/entries/200")).status).toBe(200);
 });
 
 test("derived data of another version is rebuilt, exactly and with nothing left over", async () => {
@@ -336,6 +297,15 @@ describe("format version 1, as checked in", () => {
 
     const rotated = { ...testKey("gateway, rotated"), name: "gateway" };
     expect(await client.append(at(await chainOf(rotated, 1), 0))).toMatchObject({ index: 300 });
+  });
+
+  test("it is marked as format 2 before anything of that format is written", async () => {
+    const dir = copyOf(join(fixture, "ledger"));
+    const version = () =>
+      offline(dir, async ({ store }) => (await store.get([layout.PRIMARY_VERSION_KEY]))[0]?.at(-1));
+    expect([await version(), (await fsck(dir, QUIET)).problems]).toEqual([1, []]);
+    await (await openLedger(dir)).close();
+    expect([await version(), (await fsck(dir, QUIET)).problems]).toEqual([2, []]);
   });
 
   test("an audit goes on from its state", async () => {

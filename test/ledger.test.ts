@@ -3,6 +3,7 @@ import { checkInclusion, digest, leafHash, openCheckpoint, parseTrust, signRecei
 import { factKey } from "../src/ledger/layout.js";
 import type { Appended } from "../src/ledger/ledger.js";
 import type { LogParts } from "../src/ledger/log.js";
+import { sealed } from "../src/ledger/seal.js";
 import { canonical } from "../src/receipt/json.js";
 import { signControl } from "../src/receipt/sign.js";
 import type { Write } from "../src/store/store.js";
@@ -66,13 +67,14 @@ describe("a resend", () => {
 
   test("is never taken for another entry on the word of a damaged index", async () => {
     let store!: LogParts["store"];
-    const { ledger } = await startLedger({ gateways, wrap: (parts) => (({ store } = parts), {}) });
+    const { ledger, notices } = await startLedger({ gateways, wrap: (parts) => (({ store } = parts), {}) });
     const receipt = await signReceipt(call("gateway"), gateway);
     const hash = digest(receipt);
-    await store.commit([{ key: factKey(hash), value: bytesOf({ index: 1, signer: "gateway" }) }]);
+    await store.commit([sealed({ key: factKey(hash), value: bytesOf({ index: 1, signer: "gateway" }) })]);
 
     await expect(ledger.reads.entry(hash)).rejects.toMatchObject({ code: "damaged" });
-    await expect(ledger.append([bytesOf(receipt)])).rejects.toThrow("the hash index is wrong");
+    await expect(ledger.append([bytesOf(receipt)])).rejects.toMatchObject({ code: "halted" });
+    expect(notices).toEqual([expect.stringContaining("the hash index is wrong")]);
   });
 });
 
@@ -174,25 +176,6 @@ describe("sequencing", () => {
     expect((await appending).head.size).toBe(4);
   });
 
-  test("a full queue refuses more, and takes more once it has drained", async () => {
-    const store = commits();
-    const { ledger, post } = await startLedger({ gateways, wrap: store.wrap });
-    const stored = gate();
-    store.around = (commit) => stored.pass().then(commit);
-    const [first, second] = await receipts(2);
-    const flood = ledger.append([
-      first ?? Buffer.of(),
-      ...Array<Buffer>(64).fill(Buffer.alloc(1 << 20, " ")),
-    ]);
-
-    const refused = await post(second ?? "");
-    expect([refused.status, refused.headers.get("retry-after")]).toEqual([503, "1"]);
-    expect(await refused.json()).toMatchObject({ error: { code: "overloaded" } });
-    stored.open();
-    await flood;
-    expect((await post(second ?? "")).status).toBe(201);
-  });
-
   test("closing finishes the appends under way", async () => {
     const { ledger } = await startLedger({ gateways });
     const appending = ledger.append(await receipts(500));
@@ -201,35 +184,6 @@ describe("sequencing", () => {
     await expect(ledger.append([])).rejects.toMatchObject({ code: "halted" });
   });
 });
-
-test.each(["lost", "saved"])(
-  "after a commit that failed and was %s, it halts, and reopens whole",
-  async (fate) => {
-    const store = commits();
-    const { ledger, dir, stop, get } = await startLedger({ gateways, wrap: store.wrap });
-    const batch = await receipts(2);
-    store.count = 0;
-    store.around = async (commit) => {
-      if (fate === "saved") await commit();
-      throw new Error("the disk is full");
-    };
-    await expect(ledger.append(batch.slice(0, 1))).rejects.toMatchObject({
-      code: "halted",
-      message: expect.stringContaining("disk is full") as string,
-    });
-    await expect(ledger.append(batch.slice(1))).rejects.toMatchObject({ code: "halted" });
-    expect([store.count, ledger.reads.head.size]).toEqual([1, 3]);
-    expect([
-      (await get("/readyz")).status,
-      (await get("/healthz")).status,
-      (await get("/v1/entries/2")).status,
-    ]).toEqual([503, 200, 200]);
-    await stop();
-
-    const reopened = await startLedger({ dir });
-    expect(outcomes(await reopened.ledger.append(batch))).toEqual([fate === "saved" ? "again 3" : 3, 4]);
-  },
-);
 
 test("signed and logged times follow the clock, but never go back, even across a restart", async () => {
   const start = Date.UTC(2040, 0, 1, 0, 0, 0, 250);

@@ -1,24 +1,17 @@
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { type IncomingMessage, request } from "node:http";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
-import { digest, LedgerClient, loadSigner } from "../src/index.js";
-import { pathsIn } from "../src/ledger/paths.js";
-import { cliIn, serveIn } from "./support/cli.js";
-import { startLedger, tempDir } from "./support/ledger.js";
-import { addKey, at, bytesOf, chainOf, range, testKey } from "./support/receipts.js";
-
-async function serveWith(gateways: ReturnType<typeof testKey>[]) {
-  const cwd = tempDir();
-  const server = await serveIn(cwd);
-  const paths = pathsIn(join(cwd, "ledger"));
-  const newClient = () => new LedgerClient({ url: server.url, trust: readFileSync(paths.trust, "utf8") });
-  const admin = await loadSigner(paths.adminKey);
-  for (const gateway of gateways) await newClient().administer(addKey(gateway), admin);
-  return { cwd, server, paths, newClient };
-}
+import { signReceipt } from "../src/index.js";
+import { createKeyFile } from "../src/keyfile/keys.js";
+import { cliIn } from "./support/cli.js";
+import { tempDir } from "./support/ledger.js";
+import { at, bytesOf, call, chainOf, testKey } from "./support/receipts.js";
+import { serveWith } from "./support/serve.js";
+import { LOG_KEY } from "./support/tile-log.js";
+import { has, parse } from "./support/work.js";
 
 test("serve creates the default folder, and prints its address and the next step but no secret", async () => {
   const { server, paths, cwd } = await serveWith([]);
@@ -67,45 +60,57 @@ test("on SIGTERM it stops listening, answers the request under way, and exits 0"
   expect([response.resume().statusCode, await exited]).toEqual([201, 0]);
 });
 
-test.each(["SIGTERM", "SIGKILL"] as const)(
-  "eight gateways writing at once lose and repeat nothing across a restart by %s",
-  async (signal) => {
-    const gateways = range(8).map((i) => testKey(`gateway ${i}`));
-    const { cwd, server, newClient } = await serveWith(gateways);
-    const chains = await Promise.all(gateways.map((gateway) => chainOf(gateway, 300)));
-
-    let acknowledged = 0;
-    const writing = chains.map(async (chain, i) => {
-      const client = newClient();
-      const indexes = [];
-      const step = 3 + i;
-      for (let from = 0; from < chain.length; from += step) {
-        const logged = await Promise.all(
-          chain.slice(from, from + step).map((receipt) => client.append(receipt)),
-        );
-        indexes.push(...logged.map(({ index }) => index));
-        if (acknowledged < 800 && (acknowledged += logged.length) >= 800) restart();
-      }
-      return indexes;
+test("the log is lines of JSON that hold no secret, and nothing that a receipt says", async () => {
+  const gateway = testKey("gateway");
+  const { server, paths, newClient } = await serveWith([gateway]);
+  const token = readFileSync(paths.readerToken, "utf8").trim();
+  const receipt = await signReceipt(call("gateway", { note: "PRIVATE" }), gateway);
+  await newClient().append(receipt);
+  await fetch(`${server.url}/v1/receipts?agent=PRIVATE&limit=x`, {
+    headers: { authorization: `Bearer ${token}` },
+  });
+  for (let i = 0; i < 2; i++)
+    await fetch(`${server.url}/v1/receipts`, {
+      method: "POST",
+      body: bytesOf(Array(4000).fill({ type: "PRIVATE" })),
     });
-    let restart!: () => void;
-    await new Promise<void>((resolve) => (restart = resolve));
-    await server.stop(signal);
-    const second = await serveIn(cwd, ["--port", new URL(server.url).port]);
-    const indexes = await Promise.all(writing);
-    await second.stop();
+  rmSync(paths.lastCheckpoint);
+  await fetch(`${server.url}/v1/receipts`, {
+    method: "POST",
+    body: bytesOf(await signReceipt(call("gateway", { note: "PRIVATE" }), gateway)),
+  });
+  await server.stop();
 
-    expect(Number(/(\d+) entries/.exec(second.banner)?.[1])).toBeLessThan(2410);
-    const { ledger } = await startLedger({ dir: join(cwd, "ledger") });
-    expect(ledger.reads.head.size).toBe(2410);
-    for (const [i, own] of indexes.entries()) {
-      expect(own).toEqual(own.toSorted((a, b) => a - b));
-      const stored = await Promise.all(
-        own.map(async (index) =>
-          digest(JSON.parse(Buffer.from((await ledger.reads.entry(index)).leaf).toString())),
-        ),
-      );
-      expect(stored).toEqual(at(chains, i).map(digest));
-    }
-  },
-);
+  const logged = await server.stderr;
+  expect(logged).not.toMatch(new RegExp(`PRIVATE|${token}`));
+  const lines = logged.trim().split("\n").map(parse);
+  expect(lines.filter(({ event }) => event !== "reopen_failed")).toMatchObject([
+    { time: has(/^\d{4}-.*Z$/), level: "info", event: "started", tree_size: 2 },
+    { level: "warn", event: "rate_limited", message: has("127.0.0.1") },
+    { level: "error", event: "write_failed", message: has("last-checkpoint") },
+    { level: "info", event: "stopping" },
+  ]);
+});
+
+test("the admin's key can be kept off the server, and replaced by a signed entry", async () => {
+  const { cwd, paths } = await serveWith([]);
+  const cli = cliIn(cwd);
+  renameSync(paths.adminKey, join(cwd, "old.key"));
+  expect(await cli("reader add ann")).toMatchObject({ code: 2, stderr: has("--admin-key") });
+  await createKeyFile(join(cwd, "new.key"));
+  await cli("key add --key new.key --name admin --role admin --admin-key old.key");
+  expect((await cli("key revoke --key old.key --admin-key new.key")).code).toBe(0);
+  expect(await cli("reader add ann --admin-key old.key")).toMatchObject({
+    code: 1,
+    stderr: has("revoked_key"),
+  });
+});
+
+test("a witness too needs TLS beyond loopback, and creates nothing without it", async () => {
+  const cwd = tempDir();
+  expect(await cliIn(cwd)(`witness --host 0.0.0.0 --port 0 --log ${LOG_KEY}`)).toMatchObject({
+    code: 2,
+    stderr: has(/--tls-cert.*--behind-proxy/),
+  });
+  expect(readdirSync(cwd)).toEqual([]);
+});

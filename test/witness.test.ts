@@ -242,5 +242,8 @@ test("the command survives a kill, refuses a second process, alerts, and reports
     stdout: has("MISBEHAVIOUR PROVED"),
   });
   expect(await second.stop()).toBe(0);
-  expect(await second.stderr).toMatch(/^\S+ ALARM: refused a checkpoint[^\n]*\n$/);
+  expect((await second.stderr).trim().split("\n").map(parse)).toMatchObject([
+    { level: "info", event: "started" },
+    { level: "error", event: "checkpoint_refused", message: has(/^ALARM: refused a checkpoint/) },
+  ]);
 });

@@ -117,7 +117,7 @@ describe("waiting to be witnessed", () => {
     const waiting = postAndWait(await receipt());
     await until(() => expect(ledger.reads.head.size).toBe(4));
     const appended = await ledger.append([bytesOf(await receipt())]);
-    const heavy = ledger.witnessed(appended, 64 << 20);
+    const heavy = ledger.witnessed(appended, 128 << 20);
     expect(await ledger.witnessed(appended)).toBeUndefined();
     expect((await ledger.append([bytesOf(await receipt())])).results).toMatchObject([{ index: 5 }]);
     await stop();

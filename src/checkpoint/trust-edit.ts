@@ -53,6 +53,15 @@ export function removeWitness(text: string, name: string, threshold?: Threshold)
   return lines.checked();
 }
 
+/** Puts a successor's key in place of its predecessor's. Any URL and the witnesses stay. */
+export function replaceLog(text: string, origin: string, key: NoteKey): string {
+  const lines = new Lines(text);
+  const old = parseTrust(text).logs.filter((log) => log.key.name === origin);
+  lines.set(["log", formatVerifierKey(key)], old.flatMap(({ url }) => url ?? []).slice(0, 1), ["log"]);
+  for (const log of old) lines.remove(["log", formatVerifierKey(log.key)]);
+  return lines.checked();
+}
+
 /** The quorum as one group of witnesses, if it can be put so. */
 function flatQuorum(trust: Trust, lines: Lines) {
   const { groups, quorum, witnesses } = trust;

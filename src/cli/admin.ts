@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { CounterfoilError } from "../errors.js";
 import { loadSigner } from "../keyfile/keys.js";
 import { type Change, newReaderToken, type Role } from "../receipt/control.js";
@@ -116,9 +117,12 @@ async function administer(
   change: Change,
 ): Promise<{ index: number; receipt_hash: string }> {
   const { client, folder } = await connect(options);
-  const path = options.adminKey ?? folder?.adminKey;
+  const path = options.adminKey ?? (folder && existsSync(folder.adminKey) ? folder.adminKey : undefined);
   if (path === undefined)
-    throw new CounterfoilError("usage", "this needs --admin-key FILE, or --dir with the ledger's folder");
+    throw new CounterfoilError(
+      "usage",
+      "this needs --admin-key FILE, or --dir with a ledger's folder that has one",
+    );
   const { index, receiptHash } = await client.administer(change, await loadSigner(path, askPassphrase));
   return { index, receipt_hash: receiptHash };
 }

@@ -168,7 +168,11 @@ async function nextCheckpoint(
       isDown = false;
     } catch (error) {
       const failure = failureOf(error);
-      if (!["unreachable", "overloaded", "halted", "internal", "quorum_not_met"].includes(failure.code))
+      if (
+        !["unreachable", "overloaded", "timed_out", "halted", "internal", "quorum_not_met"].includes(
+          failure.code,
+        )
+      )
         throw error;
       if (!isDown) warn(`still watching: ${describeFailure(failure)}`);
       isDown = true;

@@ -5,7 +5,7 @@ import { DEFAULT_PORT } from "../client/api.js";
 import { LedgerClient } from "../client/client.js";
 import { CounterfoilError } from "../errors.js";
 import { readIfThere } from "../keyfile/files.js";
-import { pathsIn } from "../ledger/paths.js";
+import { type Paths, pathsIn } from "../ledger/paths.js";
 import { type CommonOptions, DEFAULT_DIR, readTrust } from "./inputs.js";
 
 /** Long enough for a server that is just starting, short enough for someone who forgot to start it. */
@@ -23,7 +23,7 @@ export interface ConnectOptions extends CommonOptions {
 export interface Connection {
   client: LedgerClient;
   /** Absent if there is no folder, or it is another log's: its secrets are not for this ledger. */
-  folder: ReturnType<typeof pathsIn> | undefined;
+  folder: Paths | undefined;
 }
 
 /** Where the ledger is, what to trust, and with `asReader` any token. It sends nothing. */

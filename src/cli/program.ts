@@ -36,6 +36,15 @@ function adminCommand(parent: Command, usage: string, description: string): Comm
   );
 }
 
+function listening(added: Command, defaultPort: number): Command {
+  return added
+    .option("--port <port>", `0 takes any free port (default: ${defaultPort})`, port)
+    .option("--host <host>", "the address to listen on", "127.0.0.1")
+    .option("--tls-cert <file>", "serve HTTPS with this PEM certificate")
+    .option("--tls-key <file>", "the certificate's private key")
+    .option("--behind-proxy", "allow plain HTTP beyond loopback, since a proxy provides TLS");
+}
+
 /** Commander passes the arguments, then the options, as each function declares them. */
 function lazily<Module>(load: () => Promise<Module>, name: keyof Module) {
   return async (...args: unknown[]) => {
@@ -149,12 +158,7 @@ export function buildProgram(): Command {
   command(program, "init", "create a ledger folder", "dir")
     .option("--origin <origin>", "the log's permanent name: its URL without the scheme")
     .action(lazily(folder, "init"));
-  command(program, "serve", "run the ledger", "dir")
-    .option("--port <port>", "0 takes any free port (default: 8962)", port)
-    .option("--host <host>", "the address to listen on", "127.0.0.1")
-    .option("--tls-cert <file>", "serve HTTPS with this PEM certificate")
-    .option("--tls-key <file>", "the certificate's private key")
-    .option("--behind-proxy", "allow plain HTTP beyond loopback, since a proxy provides TLS")
+  listening(command(program, "serve", "run the ledger", "dir"), 8962)
     .option(
       "--witness-interval <duration>",
       "the least time between checkpoints sent to a witness (default: 0.25s)",
@@ -288,20 +292,53 @@ export function buildProgram(): Command {
   editing("remove-witness <name>", "remove a witness", "as before").action(lazily(trusting, "removeWitness"));
 
   const witnessing = () => import("./witness.js");
-  const witness = command(program, "witness", "run a witness, which cosigns only one history of each log")
+  const witness = listening(
+    command(program, "witness", "run a witness, which cosigns only one history of each log"),
+    8963,
+  )
     .option("--dir <dir>", "the witness's own folder", "witness")
     .option(
       "--log <vkey...>",
       'a log to follow: its key, "KEY ORIGIN", or its trust file (default: those of the last run)',
     )
     .option("--name <name>", "its permanent name, such as witness.example.com (default: random)")
-    .option("--port <port>", "0 takes any free port (default: 8963)", port)
-    .option("--host <host>", "the address to listen on", "127.0.0.1")
     .addOption(webhookOption("a signed checkpoint is refused"))
     .action(lazily(witnessing, "run"));
   command(witness, "status", "show what it holds of each log, and what it refused")
     .option("--dir <dir>", "the witness's own folder (default: ./witness)")
     .action(lazily(witnessing, "status"));
+
+  const recovery = () => import("./recovery.js");
+  command(
+    program,
+    "backup",
+    "copy a ledger, running or stopped, to one file, and verify that",
+    "dir",
+    "url",
+    "trust",
+    "token",
+  )
+    .option("--out <file>", "where to write it")
+    .addOption(new Option("--check <file>", "only verify this backup").conflicts("out"))
+    .option(...WAIT)
+    .action(lazily(recovery, "backup"));
+  command(
+    program,
+    "restore <file>",
+    "rebuild a ledger from a backup: the same log if that is safe, or else a successor",
+    "dir",
+    "trust",
+  )
+    .option(
+      "--origin <origin>",
+      "make a successor with this name (default: the old name and a random ending)",
+    )
+    .option("--admin-key <file>", "a successor's admin key (default: a new one, in its secrets)")
+    .action(lazily(recovery, "restore"));
+  command(program, "fsck", "check everything in a stopped ledger's folder", "dir")
+    .option("--reindex", "if the entries are whole, replace the data with what is rebuilt from them")
+    .option("--backup <file>", "take the entries that this backup has from it, to mend damaged ones")
+    .action(lazily(recovery, "fsck"));
 
   command(program, "demo", "record some calls, then tamper with them and see it caught")
     .option("--keep", "keep its temporary folder")

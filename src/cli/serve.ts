@@ -1,13 +1,12 @@
 import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { setFlagsFromString } from "node:v8";
-import { CounterfoilError, messageOf } from "../errors.js";
-import { readText } from "../keyfile/files.js";
 import { initLedger, openLedger } from "../ledger/folder.js";
+import { NOTICE_LEVELS } from "../ledger/notices.js";
 import { pathsIn } from "../ledger/paths.js";
 import type { WitnessTiming } from "../ledger/witness-link.js";
 import { shellWord } from "../rules/mend.js";
-import { localUrl, logError, logNotice, untilSignal } from "./daemon.js";
+import { type ListenFlags, localUrl, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
 import { type CommonOptions, DEFAULT_DIR } from "./inputs.js";
 import { count, report, table } from "./output.js";
 
@@ -28,12 +27,7 @@ export async function init(options: CommonOptions & { origin?: string }): Promis
   ]);
 }
 
-interface ServeOptions extends CommonOptions {
-  port?: number;
-  host: string;
-  tlsCert?: string;
-  tlsKey?: string;
-  behindProxy?: boolean;
+interface ServeOptions extends CommonOptions, ListenFlags {
   /** In seconds, both. */
   witnessInterval?: number;
   witnessRefresh?: number;
@@ -43,17 +37,28 @@ export async function serve(options: ServeOptions): Promise<void> {
   const stopped = untilSignal();
   // The checking threads already fill every core, so the collector's helper threads would only take turns with them.
   setFlagsFromString("--no-parallel-scavenge");
-  const { isLoopback, serveLedger } = await import("../server/serve.js");
-  const { dir = DEFAULT_DIR, port, host, behindProxy } = options;
-  const tls = await readTls(options);
+  const listening = await readListening(options);
+  const [{ isLoopback }, { serveLedger }] = await Promise.all([
+    import("../server/listen.js"),
+    import("../server/serve.js"),
+  ]);
+  const { dir = DEFAULT_DIR, host } = options;
 
   // Only for a first try. A named folder that is absent may be a volume that failed to mount.
   const isFirstRun = options.dir === undefined && !existsSync(dir) && isLoopback(host);
   if (isFirstRun) await initLedger(dir);
 
-  const ledger = await openLedger(dir, { onNotice: logNotice, witnessTiming: timingOf(options) });
+  const ledger = await openLedger(dir, {
+    onNotice: (message, event) => log(NOTICE_LEVELS[event], event, message),
+    witnessTiming: timingOf(options),
+  });
   try {
-    const server = await serveLedger(ledger, { port, host, tls, behindProxy, onError: logError });
+    const server = await serveLedger(ledger, {
+      ...listening,
+      onError: logError,
+      onShedding: (code, source) =>
+        log("warn", code, `turning requests away as ${code}, the last from ${source}`),
+    });
     try {
       const { url } = server;
       const paths = pathsIn(dir);
@@ -80,7 +85,9 @@ export async function serve(options: ServeOptions): Promise<void> {
               ]
             : ["Next, send receipts:", `  counterfoil submit FILE${dirFlag(options)}`]),
       ]);
+      logStart(`serving ${origin} on ${url}`, { url, origin, tree_size: size });
       await stopped;
+      log("info", "stopping", "answering the requests under way, then stopping");
     } finally {
       await server.close();
     }
@@ -94,28 +101,6 @@ function timingOf({
   witnessRefresh: refresh,
 }: ServeOptions): Partial<WitnessTiming> {
   return { ...(interval && { interval: interval * 1000 }), ...(refresh && { refresh: refresh * 1000 }) };
-}
-
-async function readTls({
-  tlsCert,
-  tlsKey,
-}: ServeOptions): Promise<{ cert: string; key: string } | undefined> {
-  if (tlsCert === undefined && tlsKey === undefined) return undefined;
-  if (tlsCert === undefined || tlsKey === undefined)
-    throw new CounterfoilError("usage", "--tls-cert and --tls-key go together");
-  const tls = {
-    cert: await readText(tlsCert, "the certificate"),
-    key: await readText(tlsKey, "the certificate's key"),
-  };
-  try {
-    (await import("node:tls")).createSecureContext(tls);
-  } catch (cause) {
-    throw new CounterfoilError(
-      "usage",
-      `${tlsCert} and ${tlsKey} are not a PEM certificate and its key: ${messageOf(cause)}`,
-    );
-  }
-  return tls;
 }
 
 function dirFlag({ dir }: CommonOptions): string {

@@ -5,7 +5,7 @@ import { formatTime } from "../receipt/time.js";
 import { shellWord } from "../rules/mend.js";
 import { evidenceOn, type Refusal } from "../witness/evidence.js";
 import { WitnessFolder, witnessPaths } from "../witness/folder.js";
-import { localUrl, logError, logNotice, untilSignal } from "./daemon.js";
+import { type ListenFlags, localUrl, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
 import { type CommonOptions, readTrust, readVerifierKeyText } from "./inputs.js";
 import { count, report, table, tableOf } from "./output.js";
 import { webhookAt } from "./webhook.js";
@@ -14,17 +14,16 @@ interface FolderOptions extends CommonOptions {
   dir: string;
 }
 
-interface RunOptions extends FolderOptions {
+interface RunOptions extends FolderOptions, ListenFlags {
   log?: string[];
   name?: string;
-  port?: number;
-  host: string;
   webhook?: string;
 }
 
 export async function run(options: RunOptions): Promise<void> {
   const stopped = untilSignal();
-  const { dir, name, port, host } = options;
+  const { dir, name } = options;
+  const listening = await readListening(options);
   const alert = webhookAt(options.webhook);
   const logs = (await Promise.all((options.log ?? []).map(readLogs))).flat();
   const [{ openWitness }, { serveWitness }] = await Promise.all([
@@ -33,12 +32,16 @@ export async function run(options: RunOptions): Promise<void> {
   ]);
 
   const onRefusal = ({ file, ...refusal }: Refusal) => {
-    logNotice(`ALARM: refused a checkpoint: ${refusal.message}${file ? `. The evidence is in ${file}` : ""}`);
+    log(
+      "error",
+      "checkpoint_refused",
+      `ALARM: refused a checkpoint: ${refusal.message}${file ? `. The evidence is in ${file}` : ""}`,
+    );
     void alert({ event: "checkpoint_refused", witness: witness.name, ...refusal, conflict_file: file });
   };
   const witness = await openWitness(dir, { logs, name, onRefusal });
   try {
-    const server = await serveWitness(witness, { port, host, onError: logError });
+    const server = await serveWitness(witness, { ...listening, onError: logError });
     const { url } = server;
     const { verifierKey, origins } = witness;
     report(options, { url, name: witness.name, verifier_key: verifierKey, logs: origins }, [
@@ -47,6 +50,7 @@ export async function run(options: RunOptions): Promise<void> {
       "Next, each log's operator adds this witness, at an address that the ledger can reach:",
       `  counterfoil trust add-witness ${shellWord(verifierKey)} ${shellWord(localUrl(url))}`,
     ]);
+    logStart(`witnessing on ${url}`, { url, logs: origins });
     await stopped;
     await server.close();
   } finally {

@@ -6,7 +6,7 @@ import { textOf } from "../crypto/bytes.js";
 import { CounterfoilError, messageOf, within } from "../errors.js";
 
 /** Creates a file that must not exist yet, for its owner alone unless `mode` says otherwise, and syncs it. */
-export async function createFile(path: string, content: string, mode = 0o600): Promise<void> {
+export async function createFile(path: string, content: string | Uint8Array, mode = 0o600): Promise<void> {
   const file = await open(path, "wx", mode);
   try {
     await file.writeFile(content);
@@ -17,16 +17,24 @@ export async function createFile(path: string, content: string, mode = 0o600): P
   await syncFolder(dirname(path));
 }
 
+interface ReplaceOptions {
+  mode?: number;
+  /** Given the new file before it replaces the old one; it throws to keep that. */
+  check?: (written: string) => Promise<unknown>;
+}
+
 /** Writes beside `path`, syncs, and then moves there, so that a failure leaves neither half a file nor a spoiled old one. */
 export async function replaceFile(
   path: string,
-  pieces: AsyncIterable<string> | Iterable<string>,
+  pieces: AsyncIterable<string | Uint8Array> | Iterable<string>,
+  { mode, check }: ReplaceOptions = {},
 ): Promise<void> {
   // A link, a device or a pipe must be written to, not replaced.
   if ((await lstat(path).catch(() => undefined))?.isFile() === false) return writeFile(path, pieces);
   const partial = `${path}.${process.pid}.partial`;
   try {
-    await writeFile(partial, pieces, { flag: "wx", flush: true });
+    await writeFile(partial, pieces, { flag: "wx", flush: true, mode });
+    await check?.(partial);
     await rename(partial, path);
   } finally {
     await rm(partial, { force: true });

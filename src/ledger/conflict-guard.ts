@@ -5,7 +5,9 @@ import type { Trust } from "../checkpoint/trust.js";
 import { CounterfoilError, messageOf, within } from "../errors.js";
 import { readIfThere, replaceFile } from "../keyfile/files.js";
 import { parseJsonText } from "../receipt/json.js";
+import { WAYS_ON } from "./head.js";
 import type { Log } from "./log.js";
+import type { OnNotice } from "./notices.js";
 
 interface GuardParts {
   log: Log;
@@ -13,7 +15,7 @@ interface GuardParts {
   /** Where the evidence is kept. While it holds, it also keeps the ledger stopped across restarts. */
   path: string;
   stop: (reason: CounterfoilError) => void;
-  onNotice: (message: string) => void;
+  onNotice: OnNotice;
 }
 
 /** Stops the ledger once its key is proved to have signed a tree that the log does not contain. */
@@ -54,7 +56,7 @@ export class ConflictGuard {
         signed.size < head.size ? (await log.prefixProver(signed.size, head.size)).prefix(signed.size) : [];
       await replaceFile(path, [formatConflict([signed, head], proof)]);
     } catch (error) {
-      onNotice(`cannot write ${path}, so a restart will not remember this: ${messageOf(error)}`);
+      onNotice(`cannot write ${path}, so a restart will not remember this: ${messageOf(error)}`, "conflict");
     }
     return false;
   }
@@ -69,7 +71,8 @@ export class ConflictGuard {
     onNotice(
       `ALARM: the ledger has stopped signing: ${cause}. It has ${size} entries, and ${holder} holds it. ` +
         `The folder was rolled back, or a second ledger has its key. The evidence is in ${path}. ` +
-        'Put the newest data back, or start a new log in another folder with "counterfoil init"',
+        WAYS_ON,
+      "conflict",
     );
   }
 }

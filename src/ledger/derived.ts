@@ -14,6 +14,7 @@ import { parseStored, readStored } from "./entries.js";
 import { Facts } from "./facts.js";
 import { rulingWrite } from "./findings.js";
 import * as layout from "./layout.js";
+import { sealed, unsealing } from "./seal.js";
 import { SearchIndex } from "./search-index.js";
 
 // Everything that follows from the entries: tiles, findings and indexes. Appending and rebuilding share this code.
@@ -49,7 +50,7 @@ export class Draft {
 
   /** Any of `entries` may then be added. */
   static async begin(store: Reads, derived: Derived, entries: readonly Hashed[]): Promise<Draft> {
-    return new Draft(derived, await Facts.neededBy(store, entries));
+    return new Draft(derived, await Facts.neededBy(unsealing(store), entries));
   }
 
   /** For entries that were admitted once, or that the ledger has just signed itself. */
@@ -96,7 +97,8 @@ export class Draft {
       .unsaved()
       .filter(({ level, tile }) => isStored(level, tile.width))
       .map(({ level, index, tile }) => ({ key: layout.tileKey(level, index), value: tile.hashes() }));
-    await store.commit([...primary, ...this.#writes, ...this.#facts.writes(), ...search.unsaved(), ...tiles]);
+    const indexes = [...this.#writes, ...this.#facts.writes(), ...search.unsaved()].map(sealed);
+    await store.commit([...primary, ...indexes, ...tiles]);
     tree.markSaved();
     search.markSaved();
   }

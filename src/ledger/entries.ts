@@ -13,6 +13,11 @@ export interface StoredEntry {
 
 /** Entries `from` up to but not including `to`, as stored and not yet checked against the tree. */
 export async function readStored(store: Reads, from: number, to: number): Promise<StoredEntry[]> {
+  return (await scanStored(store, from, to)).map(withTime);
+}
+
+/** The same, but a time that is damaged is NaN. */
+export async function scanStored(store: Reads, from: number, to: number): Promise<StoredEntry[]> {
   const runs = await store.scan({ from: runKey(from), to: runKey(to + RUN_LENGTH - 1), limit: to - from });
   const entries = runs
     .flatMap(([key, value]) => entriesIn(key, value))
@@ -39,7 +44,12 @@ export async function pickStored(store: Reads, indexes: readonly number[]): Prom
     spans.set(groupOf(index), { from: spans.get(groupOf(index))?.from ?? index, to: index + 1 });
   const rest = await Promise.all(Array.from(spans.values(), ({ from, to }) => readStored(store, from, to)));
   for (const entry of rest.flat()) found.set(entry.index, entry);
-  return indexes.map((index) => present(found.get(index)));
+  return indexes.map((index) => withTime(present(found.get(index))));
+}
+
+function withTime(entry: StoredEntry): StoredEntry {
+  if (!Number.isNaN(entry.loggedAt)) return entry;
+  throw new CounterfoilError("damaged", `the logging time of entry ${entry.index} fails its checksum`);
 }
 
 function entriesIn(key: Uint8Array, value: Uint8Array): StoredEntry[] {

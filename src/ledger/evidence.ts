@@ -26,7 +26,7 @@ export async function supportFor(log: Log, subjects: readonly number[], size: nu
         if (ref !== undefined && HASH_PATTERN.test(ref)) hashes.push(ref);
     }
     const fresh = [];
-    for (const index of await indexesOf(log.reads, hashes)) {
+    for (const index of await indexesOf(log.indexes, hashes)) {
       if (index === undefined || index >= size || cited.has(index)) continue;
       cited.add(index);
       fresh.push(index);

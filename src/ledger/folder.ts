@@ -6,19 +6,22 @@ import { formatLogTrust } from "../checkpoint/trust.js";
 import { base64url, hex, utf8 } from "../crypto/bytes.js";
 import { randomBytes, type Signer } from "../crypto/index.js";
 import { CounterfoilError } from "../errors.js";
-import { createFile, syncFolder } from "../keyfile/files.js";
+import { createFile, readIfThere, syncFolder } from "../keyfile/files.js";
 import { createKeyFile, loadSigner } from "../keyfile/keys.js";
-import { LOG_FORMAT_VERSION, newReaderToken } from "../receipt/control.js";
+import { type Change, LOG_FORMAT_VERSION, newReaderToken } from "../receipt/control.js";
 import type { Entry } from "../receipt/entry.js";
 import { signControl } from "../receipt/sign.js";
+import { shellWord } from "../rules/mend.js";
 import { openLevelStore } from "../store/level.js";
-import { createLastCheckpoint, openLastCheckpoint } from "./last-checkpoint.js";
+import type { Reads, Store } from "../store/store.js";
+import { readHead } from "./head.js";
+import { createLastCheckpoint, lastCheckpointAt } from "./last-checkpoint.js";
 import { Ledger, type LedgerOptions, type LedgerParts } from "./ledger.js";
-import { closeParts, Log } from "./log.js";
-import { pathsIn } from "./paths.js";
+import { Log } from "./log.js";
+import { type Paths, pathsIn } from "./paths.js";
 
 /** The limit of an ML-DSA cosignature, which some witnesses use. */
-const MAX_ORIGIN_BYTES = 255;
+export const MAX_ORIGIN_BYTES = 255;
 
 export interface NewLedger {
   origin: string;
@@ -26,89 +29,117 @@ export interface NewLedger {
   verifierKey: string;
 }
 
+/** Witnesses tell logs apart by origin, so the default is unique. */
+function newOrigin(): string {
+  return `counterfoil.local/${hex.encode(randomBytes(8))}`;
+}
+
+export function checkOrigin(origin: string): void {
+  if (isKeyName(origin) && !origin.includes("://") && utf8(origin).length <= MAX_ORIGIN_BYTES) return;
+  throw new CounterfoilError(
+    "usage",
+    `an origin is a URL without its scheme, such as ledger.example.com/prod: no spaces, no "+", at most ${MAX_ORIGIN_BYTES} bytes`,
+  );
+}
+
 /** Creates a ledger folder: keys, a trust file, and a log of genesis and the grant of `secrets/reader.token`. */
 export async function initLedger(
   dir: string,
-  options: { origin?: string | undefined } = {},
+  { origin = newOrigin() }: { origin?: string | undefined } = {},
 ): Promise<NewLedger> {
-  // Witnesses tell logs apart by origin, so the default is unique.
-  const { origin = `counterfoil.local/${hex.encode(randomBytes(8))}` } = options;
-  if (!isKeyName(origin) || origin.includes("://") || utf8(origin).length > MAX_ORIGIN_BYTES) {
-    throw new CounterfoilError(
-      "usage",
-      `an origin is a URL without its scheme, such as ledger.example.com/prod: no spaces, no "+", at most ${MAX_ORIGIN_BYTES} bytes`,
-    );
-  }
+  checkOrigin(origin);
   const paths = pathsIn(dir);
   const taken = [paths.data, paths.secrets, paths.trust].find((path) => existsSync(path));
   if (taken !== undefined)
     throw badFolder(`${taken} already exists, and init replaces nothing; use another --dir`);
 
   await mkdir(dir, { recursive: true });
-  // Not recursive, so that of two inits at once, one fails here.
-  await mkdir(paths.secrets, { mode: 0o700 });
-  const signer = await createKeyFile(paths.logKey);
-  const admin = await createKeyFile(paths.adminKey);
-  const reader = newReaderToken();
-  const key = noteKey(origin, ED25519, signer.publicKey);
-  await createFile(paths.readerToken, `${reader.token}\n`);
-  await createLastCheckpoint(paths.lastCheckpoint);
+  const { key, entries, ...secrets } = await createSecrets(dir, origin);
   await createFile(paths.trust, formatLogTrust(key), 0o644);
-
-  // Entries are for readers with a token, not for every user of the machine.
-  await mkdir(paths.data, { mode: 0o700 });
-  const parts = await openParts(dir, { create: true });
-  try {
-    await Log.create(parts, origin, await firstEntries(origin, admin, reader.hash));
-  } finally {
-    await closeParts(parts);
-  }
+  const store = await createData(paths.data);
+  await Log.create({ ...secrets, store, now: Date.now }, origin, entries).finally(() => store.close());
   await Promise.all([dir, dirname(dir)].map(syncFolder));
   return { origin, verifierKey: formatVerifierKey(key) };
 }
 
+type Lineage = Pick<Extract<Change, { type: "ledger.genesis.v1" }>, "predecessor" | "earlier_origins">;
+
+/** A new log's secrets, and its first entries. An `admin` whose key is kept elsewhere gets no file. */
+export async function createSecrets(dir: string, origin: string, lineage: Lineage = {}, given?: Signer) {
+  const paths = pathsIn(dir);
+  // Not recursive, so that of two at once, one fails here.
+  await mkdir(paths.secrets, { mode: 0o700 });
+  const signer = await createKeyFile(paths.logKey);
+  const admin = given ?? (await createKeyFile(paths.adminKey));
+  const reader = newReaderToken();
+  await createFile(paths.readerToken, `${reader.token}\n`);
+  await createLastCheckpoint(paths.lastCheckpoint);
+  return {
+    signer,
+    admin,
+    key: noteKey(origin, ED25519, signer.publicKey),
+    record: lastCheckpointAt(paths.lastCheckpoint, signer.publicKey),
+    entries: await firstEntries(origin, lineage, admin, reader.hash),
+  };
+}
+
+export async function createData(folder: string): Promise<Store> {
+  // Entries are for readers with a token, not for every user of the machine.
+  await mkdir(folder, { mode: 0o700 });
+  return openLevelStore(folder, { create: true });
+}
+
 /** Opens a ledger folder. It never creates or repairs one: a log that starts afresh under an old key is a fork. */
 export async function openLedger(dir: string, options?: LedgerOptions): Promise<Ledger> {
+  const paths = requireLedger(dir);
+  try {
+    const damage = await readIfThere(paths.damage);
+    if (damage !== undefined)
+      throw new CounterfoilError("damaged", `the ledger found damage when it last ran: ${damage.trim()}`);
+    return await Ledger.open(await openParts(dir), options);
+  } catch (cause) {
+    if (!(cause instanceof CounterfoilError && cause.code === "damaged")) throw cause;
+    const advice = `"counterfoil fsck --dir ${shellWord(dir)}" says what can be done`;
+    throw new CounterfoilError("damaged", `${cause.message}; ${advice}`, { cause });
+  }
+}
+
+/** Throws unless the folder has all of a ledger's parts. */
+export function requireLedger(dir: string): Paths {
   const paths = pathsIn(dir);
   const [hasKey, hasData] = [existsSync(paths.logKey), existsSync(paths.data)];
-  const orStartAgain = 'or start a new log in another folder with "counterfoil init"';
+  const lacks = (what: string, path: string) =>
+    badFolder(`${dir} has ${what}. Put ${path} back, or continue from a backup with "counterfoil restore"`);
   if (!hasKey && !hasData)
     throw badFolder(`there is no ledger in ${dir}; create one with "counterfoil init --dir ${dir}"`);
-  if (!hasData) {
-    throw badFolder(
-      `${dir} has a log key but no data, and starting empty would sign a second history. Put ${paths.data} back, ${orStartAgain}`,
-    );
-  }
-  if (!hasKey)
-    throw badFolder(
-      `${dir} has data but no log key, so nothing can be signed. Put ${paths.logKey} back, ${orStartAgain}`,
-    );
-  if (!existsSync(paths.lastCheckpoint)) {
-    throw badFolder(
-      `${dir} has no last-checkpoint, so nothing shows that its data is the newest. Put ${paths.lastCheckpoint} back, ${orStartAgain}`,
-    );
-  }
-  return Ledger.open(await openParts(dir), options);
+  if (!hasData)
+    throw lacks("a log key but no data, and starting empty would sign a second history", paths.data);
+  if (!hasKey) throw lacks("data but no log key, so nothing can be signed", paths.logKey);
+  if (!existsSync(paths.lastCheckpoint))
+    throw lacks("no last-checkpoint, so nothing shows that its data is the newest", paths.lastCheckpoint);
+  return paths;
 }
 
-export async function openParts(dir: string, { create = false } = {}): Promise<LedgerParts> {
+export async function openParts(dir: string): Promise<LedgerParts> {
   const paths = pathsIn(dir);
   const signer = await loadSigner(paths.logKey);
-  const record = await openLastCheckpoint(paths.lastCheckpoint, signer.publicKey);
-  try {
-    return { paths, signer, record, store: await openLevelStore(paths.data, { create }), now: Date.now };
-  } catch (error) {
-    await record.close();
-    throw error;
-  }
+  const record = lastCheckpointAt(paths.lastCheckpoint, signer.publicKey);
+  const vet = async (found: Reads) => readHead(found, signer.publicKey, await record.read());
+  return { paths, signer, record, store: await openLevelStore(paths.data, { vet }), now: Date.now };
 }
 
-async function firstEntries(origin: string, admin: Signer, tokenHash: string): Promise<Entry[]> {
+async function firstEntries(
+  origin: string,
+  lineage: Lineage,
+  admin: Signer,
+  tokenHash: string,
+): Promise<Entry[]> {
   const genesis = await signControl(
     {
       type: "ledger.genesis.v1",
       format_version: LOG_FORMAT_VERSION,
       admin_key: base64url.encode(admin.publicKey),
+      ...lineage,
     },
     origin,
     undefined,

@@ -1,29 +1,38 @@
 import { openSignedHead, type SignedHead, unverifiedHead } from "../checkpoint/checkpoint.js";
 import { ED25519, noteKey } from "../checkpoint/note.js";
-import { readUint64, textOf } from "../crypto/bytes.js";
-import type { Signer } from "../crypto/index.js";
+import { equalBytes, readUint64, textOf } from "../crypto/bytes.js";
 import { CounterfoilError, newerFormat, within } from "../errors.js";
-import type { Store } from "../store/store.js";
+import type { Reads } from "../store/store.js";
 import * as layout from "./layout.js";
 
-/** The stored checkpoint, verified under the log's own key. */
-export async function readHead(store: Store, signer: Signer): Promise<SignedHead> {
+/** The stored checkpoint, verified under the log's own key. It throws if the key has `signed` a larger tree. */
+export async function readHead(store: Reads, logKey: Uint8Array, signed: SignedHead): Promise<SignedHead> {
+  const { head, hasLater } = await readUnbroken(store, logKey);
+  if (hasLater) {
+    throw new CounterfoilError(
+      "damaged",
+      `the data has lost the commit that began at entry ${head.size}, though it has later ones`,
+    );
+  }
+  if (signed.size > head.size)
+    throw rolledBack(`is behind last-checkpoint: it has ${head.size} entries`, signed);
+  return head;
+}
+
+/** The last checkpoint before any commit that was lost. */
+export async function readUnbroken(
+  store: Reads,
+  logKey: Uint8Array,
+): Promise<{ head: SignedHead; hasLater: boolean }> {
   const [version] = await store.get([layout.PRIMARY_VERSION_KEY]);
   if (version && readUint64(version) > layout.PRIMARY_VERSION)
     throw newerFormat("the data", readUint64(version), layout.PRIMARY_VERSION);
   const [checkpoint, later] = await store.scan({ ...layout.CHECKPOINTS, limit: 2 });
-  if (!version || !checkpoint) {
-    throw new CounterfoilError("bad_folder", "the database holds no log: it has no version or no checkpoint");
-  }
-  const [key, note] = checkpoint;
-  if (later) {
-    throw new CounterfoilError(
-      "damaged",
-      `the data has lost the commit that began at entry ${readUint64(key, 1)}, though it has later ones`,
-    );
-  }
+  if (!version || !checkpoint)
+    throw new CounterfoilError("damaged", "the database holds no log: it has no version or no checkpoint");
   const place = "the data is damaged, or belongs to another log key";
-  return within(place, () => openOwnCheckpoint(textOf(note), signer.publicKey), "bad_folder");
+  const head = within(place, () => openOwnCheckpoint(textOf(checkpoint[1]), logKey), "damaged");
+  return { head, hasLater: later !== undefined };
 }
 
 /** Verifies a checkpoint under the log's key, whatever origin it names. */
@@ -31,3 +40,20 @@ export function openOwnCheckpoint(note: string, publicKey: Uint8Array): SignedHe
   const { origin } = unverifiedHead(note);
   return openSignedHead(note, { logs: [{ key: noteKey(origin, ED25519, publicKey) }] });
 }
+
+/** Throws unless the tree that the data gives at `signed.size` is the one that was signed. */
+export function requireSameHistory(data: { origin: string; root: Uint8Array }, signed: SignedHead): void {
+  if (data.origin !== signed.origin || !equalBytes(data.root, signed.root))
+    throw rolledBack("differs from last-checkpoint: it holds another history", signed);
+}
+
+function rolledBack(how: string, signed: SignedHead): CounterfoilError {
+  return new CounterfoilError(
+    "bad_folder",
+    `the data ${how}, and this key has signed a log of ${signed.size}. Going on would sign two histories. ${WAYS_ON}`,
+  );
+}
+
+export const WAYS_ON =
+  'Put the newest data back. If it is lost, "counterfoil backup" can copy what is left; ' +
+  'then move the data aside, and "counterfoil restore" continues from a backup in a successor log';

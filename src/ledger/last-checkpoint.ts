@@ -1,30 +1,37 @@
-import { writeSync } from "node:fs";
-import { open } from "node:fs/promises";
+import { readFileSync } from "node:fs";
+import { readFile } from "node:fs/promises";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { textOf } from "../crypto/bytes.js";
 import { CounterfoilError, rethrowIfBug } from "../errors.js";
-import { createFile } from "../keyfile/files.js";
+import { createFile, overwrite } from "../keyfile/files.js";
 import { openOwnCheckpoint } from "./head.js";
-import type { CheckpointRecord } from "./log.js";
 
 // Two slots, written in turn and in place, each a checkpoint padded with spaces. A write that is torn spoils
 // only its own slot, whose signature then fails, and the other still holds the last head that anyone saw.
 
 /** A disk page, so that a write to one slot never touches the other. */
 const SLOT_BYTES = 4096;
+const BLANK = Buffer.alloc(SLOT_BYTES, " ");
 
-export function createLastCheckpoint(path: string): Promise<void> {
-  return createFile(path, " ".repeat(2 * SLOT_BYTES));
+/** The newest signed checkpoint, kept apart from the store so that a store that went back in time shows. */
+export interface CheckpointRecord {
+  /** Unless it `isWhole`, a later one may have been spoiled. */
+  read(): Promise<SignedHead & { isWhole: boolean }>;
+  /** After a `read`, or on a new file. Synced before it resolves. A failure leaves the previous one readable. */
+  write(note: string): Promise<void>;
 }
 
-export async function openLastCheckpoint(path: string, logKey: Uint8Array): Promise<CheckpointRecord> {
-  const file = await open(path, "r+");
+export function createLastCheckpoint(path: string): Promise<void> {
+  return createFile(path, BLANK.toString().repeat(2));
+}
+
+export function lastCheckpointAt(path: string, logKey: Uint8Array): CheckpointRecord {
+  let slots: Buffer[] = [BLANK, BLANK];
   let nextSlot = 0;
 
-  async function readSlot(slot: number): Promise<SignedHead | undefined> {
-    const { buffer } = await file.read(Buffer.alloc(SLOT_BYTES, " "), 0, SLOT_BYTES, slot * SLOT_BYTES);
+  function open(slot: Buffer): SignedHead | undefined {
     try {
-      return openOwnCheckpoint(`${textOf(buffer).trimEnd()}\n`, logKey);
+      return openOwnCheckpoint(`${textOf(slot).trimEnd()}\n`, logKey);
     } catch (error) {
       rethrowIfBug(error);
       return undefined;
@@ -33,22 +40,29 @@ export async function openLastCheckpoint(path: string, logKey: Uint8Array): Prom
 
   return {
     async read() {
-      const [first, second] = [await readSlot(0), await readSlot(1)];
+      slots = slotsOf(await readFile(path));
+      const heads = slots.map(open);
+      const [first, second] = heads;
       const newest = (second?.size ?? -1) > (first?.size ?? -1) ? second : first;
       if (!newest)
         throw new CounterfoilError("bad_folder", `${path} holds no checkpoint that this log's key signed`);
       nextSlot = newest === first ? 1 : 0;
-      return newest;
+      return { ...newest, isWhole: slots.every((slot, i) => heads[i] ?? slot.equals(BLANK)) };
     },
+
     async write(note) {
-      const slot = Buffer.alloc(SLOT_BYTES, " ");
+      // The database's lock does not cover two ledgers that share these secrets, each with data of its own.
+      if (slotsOf(readFileSync(path)).some((slot, i) => !slots[i]?.equals(slot)))
+        throw new Error("something else has changed last-checkpoint");
+      const slot = Buffer.from(BLANK);
       slot.write(note);
-      // This only reaches the page cache; the wait is in the sync, which is off the main thread.
-      const written = writeSync(file.fd, slot, 0, SLOT_BYTES, nextSlot * SLOT_BYTES);
-      if (written < SLOT_BYTES) throw new Error(`only ${written} bytes reached ${path}`);
-      await file.datasync();
+      await overwrite(path, slot, nextSlot * SLOT_BYTES);
+      slots[nextSlot] = slot;
       nextSlot = 1 - nextSlot;
     },
-    close: () => file.close(),
   };
+}
+
+function slotsOf(file: Buffer): Buffer[] {
+  return [file.subarray(0, SLOT_BYTES), file.subarray(SLOT_BYTES, 2 * SLOT_BYTES)];
 }

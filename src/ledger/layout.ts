@@ -1,18 +1,19 @@
 import { concat, hex, readUint64, textOf, uint64, utf8 } from "../crypto/bytes.js";
 import { sha256 } from "../crypto/index.js";
-import { CounterfoilError, messageOf } from "../errors.js";
+import { CounterfoilError } from "../errors.js";
 import { joinEntries, splitEntries } from "../merkle/tile.js";
 import type { Field } from "../rules/filter.js";
 import { type Ruling, TOPICS } from "../rules/rulebook.js";
 import type { Write } from "../store/store.js";
+import { checksumOf } from "./seal.js";
 
 // Where things lie in the store; docs/formats.md has the same map. A key is one letter and big-endian numbers.
 // Capitals are primary data. Lower case is derived, and can be dropped and rebuilt from the entries.
 
 /** Changing primary data needs a migration. */
-export const PRIMARY_VERSION = 1;
+export const PRIMARY_VERSION = 2;
 /** Changing derived data needs only a new number here. */
-export const DERIVED_VERSION = 2;
+export const DERIVED_VERSION = 3;
 
 export const PRIMARY_VERSION_KEY = utf8("V");
 export const CHECKPOINTS = { from: utf8("C"), to: utf8("D") };
@@ -20,6 +21,10 @@ const RUN = utf8("E");
 
 export const DERIVED = { from: utf8("a"), to: utf8("{") };
 export const DERIVED_VERSION_KEY = utf8("v");
+export const VERSIONS: readonly Write[] = [
+  { key: PRIMARY_VERSION_KEY, value: uint64(PRIMARY_VERSION) },
+  { key: DERIVED_VERSION_KEY, value: uint64(DERIVED_VERSION) },
+];
 export const CONTROL_COUNT_KEY = utf8("n");
 const CONTROL = utf8("c");
 const TILE = utf8("t");
@@ -78,17 +83,13 @@ export function encodeJson(value: unknown): Uint8Array {
 }
 
 export function decodeJson(value: Uint8Array): unknown {
-  try {
-    return JSON.parse(textOf(value));
-  } catch (cause) {
-    throw new CounterfoilError("damaged", `a stored index is unreadable: ${messageOf(cause)}`, { cause });
-  }
+  return JSON.parse(textOf(value));
 }
 
 /** Entries of one commit, stored as one value: fewer keys to compact, and neighbours compress each other. */
 export interface Run {
   first: number;
-  /** Unix milliseconds. */
+  /** Unix milliseconds. NaN where the stored time is damaged. */
   loggedAt: number;
   leaves: Uint8Array[];
 }
@@ -105,10 +106,9 @@ export function encodeRuns({ first, loggedAt, leaves }: Run): Write[] {
   for (const [i, leaf] of leaves.entries()) {
     bytes += leaf.length;
     if (i + 1 < leaves.length && (first + i + 1) % RUN_LENGTH !== 0 && bytes < RUN_BYTES) continue;
-    writes.push({
-      key: runKey(first + i),
-      value: concat([uint64(loggedAt), joinEntries(leaves.slice(start, i + 1))]),
-    });
+    const [key, time] = [runKey(first + i), uint64(loggedAt).subarray(2)];
+    const check = uint64(timeCheck(key, time)).subarray(6);
+    writes.push({ key, value: concat([check, time, joinEntries(leaves.slice(start, i + 1))]) });
     start = i + 1;
     bytes = 0;
   }
@@ -120,5 +120,12 @@ export function decodeRun(key: Uint8Array, value: Uint8Array): Run {
   const leaves = splitEntries(value.subarray(8));
   if (!leaves?.length)
     throw new CounterfoilError("damaged", `the stored entries that end at ${last} are unreadable`);
-  return { first: last + 1 - leaves.length, loggedAt: readUint64(value), leaves };
+  const [check, time] = [readUint64(value.subarray(0, 2)), value.subarray(2, 8)];
+  const loggedAt = check === 0 || check === timeCheck(key, time) ? readUint64(time) : NaN;
+  return { first: last + 1 - leaves.length, loggedAt, leaves };
+}
+
+/** No hash covers a logging time, so two bytes before it do. They are 0 only in runs that format 1 wrote. */
+function timeCheck(key: Uint8Array, time: Uint8Array): number {
+  return (checksumOf(key, time) % 0xffff) + 1;
 }

@@ -8,10 +8,12 @@ import type { Checked, Refused } from "../rules/check.js";
 import type { Finding } from "../rules/rulebook.js";
 import { ConflictGuard } from "./conflict-guard.js";
 import { readFindings } from "./findings.js";
-import { closeParts, Log, type LogParts } from "./log.js";
+import { Log, type LogParts } from "./log.js";
+import type { OnNotice } from "./notices.js";
 import { PolicyFile } from "./policy.js";
 import { LedgerReads } from "./reads.js";
 import { type Placed, Sequencer } from "./sequencer.js";
+import { Upkeep, type UpkeepTiming } from "./upkeep.js";
 import type { WitnessTiming } from "./witness-link.js";
 import { Witnessing } from "./witnessing.js";
 import { Workload } from "./workload.js";
@@ -27,17 +29,20 @@ const WITNESS_TIMING: WitnessTiming = {
   wait: 10_000,
 };
 
+const UPKEEP_TIMING: UpkeepTiming = { reopen: 1000, scrub: 30_000 };
+
 export interface LedgerOptions {
   /** Threads that check signatures. The default is one for each core, up to eight. */
   threads?: number;
   /** Replaces some of the defaults. */
   witnessTiming?: Partial<WitnessTiming>;
-  /** Told when a witness or the trust file changes its state, and of alarms. */
-  onNotice?: (message: string) => void;
+  upkeepTiming?: Partial<UpkeepTiming>;
+  /** Told when a witness, the trust file or the store changes its state. */
+  onNotice?: OnNotice;
 }
 
 export interface LedgerParts extends LogParts {
-  paths: Record<"trust" | "cosigned" | "conflict", string>;
+  paths: Record<"trust" | "cosigned" | "conflict" | "damage", string>;
 }
 
 export interface Logged extends Omit<Placed, "mayHaveFindings"> {
@@ -54,43 +59,65 @@ export interface Appended {
   status: "logged" | "witnessed";
 }
 
+/** Sees a request's results a slice at a time. If it throws, the rest of the request is given up. */
+export type Watch = (results: readonly (Placed | Refused)[], texts: readonly Uint8Array[]) => void;
+
+export interface Health {
+  /** How full the queue of appends is; it refuses large requests at 1, and all at 2. */
+  load: number;
+  isDamaged: boolean;
+  writeFailures: number;
+  /** When the scrub had last checked everything, in Unix seconds. 0 before that. */
+  scrubbedAt: number;
+}
+
 export class Ledger {
   readonly reads: LedgerReads;
   readonly #parts: LogParts;
   readonly #log: Log;
-  readonly #pool: CheckPool;
+  readonly #upkeep: Upkeep;
   readonly #sequencer: Sequencer;
   readonly #witnessing: Witnessing;
   readonly #appends = new Workload();
   /** Apart from the appends, so that those who wait for a slow witness never crowd out those who do not. */
   readonly #waits = new Workload();
+  #pool: CheckPool;
   #closing: Promise<void> | undefined;
 
-  private constructor(
-    parts: LogParts,
-    log: Log,
-    sequencer: Sequencer,
-    witnessing: Witnessing,
-    threads?: number,
-  ) {
+  private constructor(parts: LogParts, log: Log, upkeep: Upkeep, witnessing: Witnessing, threads?: number) {
     this.reads = new LedgerReads(log, witnessing, parts.now);
     this.#parts = parts;
     this.#log = log;
+    this.#upkeep = upkeep;
     this.#pool = new CheckPool(log.registry.keys, threads);
-    this.#sequencer = sequencer;
+    this.#sequencer = new Sequencer(log, upkeep);
     this.#witnessing = witnessing;
+    upkeep.start(async () => {
+      await this.#appends.settled();
+      await log.reopen();
+      // The threads may know keys that the failed commit added.
+      await this.#pool.close();
+      this.#pool = new CheckPool(log.registry.keys, threads);
+      witnessing.grew();
+    });
   }
 
-  /** Takes over the parts: they are closed with the ledger, or at once if it cannot open. */
+  /** Takes over the store: it is closed with the ledger, or at once if that cannot open. */
   static async open(parts: LedgerParts, options: LedgerOptions = {}): Promise<Ledger> {
-    const { paths, signer } = parts;
-    const { threads, witnessTiming, onNotice = () => undefined } = options;
+    const { paths, signer, store } = parts;
+    const { threads, witnessTiming, upkeepTiming, onNotice = () => undefined } = options;
     try {
       const log = await Log.open(parts);
       const policy = new PolicyFile(paths.trust, onNotice);
-      const sequencer = new Sequencer(log);
+      const upkeep = new Upkeep({
+        log,
+        store,
+        path: paths.damage,
+        timing: { ...UPKEEP_TIMING, ...upkeepTiming },
+        onNotice,
+      });
       const key = noteKey(log.head.origin, ED25519, signer.publicKey);
-      const stop = (reason: CounterfoilError) => sequencer.stop(reason);
+      const stop = (reason: CounterfoilError) => upkeep.stop(reason);
       const guard = await ConflictGuard.open({ log, key, path: paths.conflict, stop, onNotice });
       const timing = { ...WITNESS_TIMING, ...witnessTiming };
       const witnessing = await Witnessing.start({
@@ -101,30 +128,39 @@ export class Ledger {
         path: paths.cosigned,
         onNotice,
       });
-      return new Ledger(parts, log, sequencer, witnessing, threads);
+      return new Ledger(parts, log, upkeep, witnessing, threads);
     } catch (error) {
-      await closeParts(parts);
+      await store.close();
       throw error;
     }
   }
 
   /** Why appends fail, if they do. Reads go on. */
   get halt(): CounterfoilError | undefined {
-    return this.#closing ? new CounterfoilError("halted", "the ledger is closed") : this.#sequencer.halt;
+    return this.#closing ? new CounterfoilError("halted", "the ledger is closed") : this.#upkeep.halt;
+  }
+
+  get health(): Health {
+    const { failures: writeFailures, scrubbedAt } = this.#upkeep;
+    return { load: this.#appends.load, isDamaged: this.#log.isDamaged, writeFailures, scrubbedAt };
+  }
+
+  /** Give it what a read threw. If that is damage, the ledger stops now, and not when its scrub gets there. */
+  distrust(error: unknown): void {
+    this.#upkeep.distrust(error);
   }
 
   /**
    * Logs JSON texts in the order given, and answers each with a proof or its refusal.
    * If it throws, some of them may have been logged; sending them again is always safe.
    */
-  async append(items: readonly Uint8Array[]): Promise<Appended> {
+  async append(items: readonly Uint8Array[], watch?: Watch): Promise<Appended> {
     if (this.halt) throw this.halt;
-    if (this.#appends.isFull)
-      throw new CounterfoilError("overloaded", "the ledger's queue is full; try again shortly");
     const bytes = items.reduce((sum, item) => sum + item.length, 0);
+    if (!this.#appends.hasRoomFor(items.length, bytes))
+      throw new CounterfoilError("overloaded", "the ledger's queue is full; try again shortly");
     return this.#appends.run(items.length, bytes, async () => {
-      const placed = await this.#place(items);
-      this.#witnessing.grew();
+      const placed = await this.#place(items, watch).finally(() => this.#witnessing.grew());
       const { head } = this.#log;
       return { head, results: await this.#prove(placed, head), status: "logged" };
     });
@@ -135,7 +171,7 @@ export class Ledger {
    * many are waiting already. `bytes` is the memory that the caller holds meanwhile.
    */
   async witnessed({ results }: Appended, bytes = 0): Promise<Appended | undefined> {
-    if (this.#waits.isFull || this.#closing) return undefined;
+    if (!this.#waits.hasRoomFor(results.length, bytes) || this.#closing) return undefined;
     const size = results.reduce((most, each) => ("index" in each ? Math.max(most, each.index + 1) : most), 0);
     return this.#waits.run(results.length, bytes, async () => {
       const head = await this.#witnessing.covering(size);
@@ -158,10 +194,11 @@ export class Ledger {
   close(): Promise<void> {
     return (this.#closing ??= (async () => {
       await this.#appends.settled();
+      await this.#upkeep.close();
       await this.#witnessing.close();
       await this.#waits.settled();
       await this.#pool.close();
-      await closeParts(this.#parts);
+      await this.#parts.store.close();
     })());
   }
 
@@ -169,22 +206,24 @@ export class Ledger {
    * Slices are checked side by side but handed on in order. A request has only a few in the pool at once,
    * so the slices of other requests come between, and a large one spans many commits.
    */
-  async #place(items: readonly Uint8Array[]): Promise<(Placed | Refused)[]> {
+  async #place(items: readonly Uint8Array[], watch?: Watch): Promise<(Placed | Refused)[]> {
     const checking: Promise<void>[] = [];
     const placing: Promise<(Placed | Refused)[]>[] = [];
     // What follows a slice that failed must not be logged ahead of it.
-    let hasFailed = false;
-    const place = (checked: (Checked | Refused)[]) => {
-      if (!hasFailed) placing.push(awaitedLater(this.#sequencer.place(checked)));
-    };
+    const failed: unknown[] = [];
     const fail = (error: unknown) => {
-      hasFailed = true;
+      failed.push(error);
       throw error;
+    };
+    const place = (slice: Uint8Array[]) => (checked: (Checked | Refused)[]) => {
+      if (failed.length > 0) throw failed[0];
+      const watched = (results: (Placed | Refused)[]) => (watch?.(results, slice), results);
+      placing.push(awaitedLater(this.#sequencer.place(checked).then(watched).catch(fail)));
     };
     try {
       for (const slice of slicesOf(items)) {
         if (checking.length === this.#pool.capacity) await checking.shift();
-        checking.push(awaitedLater(this.#pool.check(slice).then(place, fail)));
+        checking.push(awaitedLater(this.#pool.check(slice).then(place(slice), fail)));
       }
       await Promise.all(checking);
       return (await Promise.all(placing)).flat();
@@ -195,7 +234,7 @@ export class Ledger {
   }
 
   async #prove(placed: (Placed | Refused)[], head: SignedHead): Promise<Appended["results"]> {
-    const { tree, reads } = this.#log;
+    const { tree, indexes: stored } = this.#log;
     const results: Appended["results"] = [];
     for (let start = 0; start < placed.length; start += PROOFS_PER_TURN) {
       if (start > 0) await nextTurn();
@@ -204,7 +243,7 @@ export class Ledger {
       const indexes = (of: Placed[]) => of.map(({ index }) => index);
       const prover = await tree.prover(head.size, indexes(logged));
       const found = (
-        await readFindings(reads, indexes(logged.filter((each) => each.mayHaveFindings)))
+        await readFindings(stored, indexes(logged.filter((each) => each.mayHaveFindings)))
       ).reverse();
       for (const each of part) {
         if ("error" in each) {

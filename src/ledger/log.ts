@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 import { signCheckpoint, type SignedHead } from "../checkpoint/checkpoint.js";
-import { equalBytes, readUint64, uint64, utf8 } from "../crypto/bytes.js";
+import { equalBytes, readUint64, utf8 } from "../crypto/bytes.js";
 import type { Signer } from "../crypto/index.js";
 import { CounterfoilError, present, within } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
@@ -17,17 +17,11 @@ import type { Reads, Store, Write } from "../store/store.js";
 import { type Derived, Draft, emptyDerived, rebuildDerived, storedTiles } from "./derived.js";
 import { parseStored, pickStored, readStored, type StoredEntry } from "./entries.js";
 import { indexesOf } from "./facts.js";
-import { readHead } from "./head.js";
+import { readHead, requireSameHistory } from "./head.js";
+import type { CheckpointRecord } from "./last-checkpoint.js";
 import * as layout from "./layout.js";
+import { unsealing } from "./seal.js";
 import { BLOCK, SearchIndex } from "./search-index.js";
-
-/** The newest signed checkpoint, kept apart from the store so that a store that went back in time shows. */
-export interface CheckpointRecord {
-  read(): Promise<SignedHead>;
-  /** Synced before it resolves. A failure leaves the previous one readable. */
-  write(note: string): Promise<void>;
-  close(): Promise<void>;
-}
 
 export interface LogParts {
   store: Store;
@@ -38,18 +32,17 @@ export interface LogParts {
   now: () => number;
 }
 
-export async function closeParts({ store, record }: LogParts): Promise<void> {
-  await Promise.all([store.close(), record.close()]);
-}
-
 /** The stored log: entries, what is derived from them, and the signed head. */
 export class Log implements Derived {
-  // These three run ahead of `head` during a commit; readers keep to `head`'s size.
-  readonly tree: Tree;
-  readonly registry: Registry;
-  readonly search = new SearchIndex();
+  // These three run ahead of `head` during a commit; readers keep to `head`'s size. Reopening replaces them.
+  tree: Tree;
+  registry: Registry;
+  search = new SearchIndex();
+  /** Once set, nothing is answered from an index. */
+  isDamaged = false;
   /** The store, for everyone but the sequencer. */
   readonly reads: Reads;
+  readonly #indexes: Reads;
   readonly #parts: LogParts;
   #head: SignedHead;
   #loggedAt = 0;
@@ -58,6 +51,7 @@ export class Log implements Derived {
     this.tree = tree;
     this.registry = new Registry(head.origin);
     this.reads = reads;
+    this.#indexes = unsealing(reads);
     this.#parts = parts;
     this.#head = head;
   }
@@ -65,29 +59,26 @@ export class Log implements Derived {
   /** Writes a log's first entries to an empty store. */
   static async create(parts: LogParts, origin: string, entries: readonly Entry[]): Promise<void> {
     const derived = emptyDerived(parts.store, origin);
-    await commit(parts, derived, await Draft.of(parts.store, derived, entries), parts.now(), [
-      { key: layout.PRIMARY_VERSION_KEY, value: uint64(layout.PRIMARY_VERSION) },
-      { key: layout.DERIVED_VERSION_KEY, value: uint64(layout.DERIVED_VERSION) },
-    ]);
+    const draft = await Draft.of(parts.store, derived, entries);
+    await commit(parts, derived, draft, parts.now(), layout.VERSIONS);
   }
 
-  static async open(parts: LogParts): Promise<Log> {
+  static async open(parts: LogParts, reads = limited(parts.store)): Promise<Log> {
     const { store, record, signer } = parts;
-    const head = await readHead(store, signer);
     const recorded = await record.read();
-    if (recorded.size > head.size)
-      throw rolledBack(`is behind last-checkpoint: it has ${head.size} entries`, recorded);
+    const head = await readHead(store, signer.publicKey, recorded);
 
-    const [derivedVersion] = await store.get([layout.DERIVED_VERSION_KEY]);
-    if (!derivedVersion || readUint64(derivedVersion) !== layout.DERIVED_VERSION)
-      await rebuildDerived(store, head);
+    const [primary, derived] = (await store.get(layout.VERSIONS.map(({ key }) => key))).map(
+      (version) => version && readUint64(version),
+    );
+    // Format 1's rows are all valid in format 2. It is a release of format 1 that must keep away from now on.
+    if (primary !== layout.PRIMARY_VERSION) await store.commit(layout.VERSIONS.slice(0, 1));
+    if (derived !== layout.DERIVED_VERSION) await rebuildDerived(store, head);
 
-    const reads = limited(store);
     const log = new Log(parts, reads, await Tree.open(storedTiles(reads), head), head);
-    if (recorded.origin !== head.origin || !(await log.contains(recorded)))
-      throw rolledBack("differs from last-checkpoint: it holds another history", recorded);
-    // A crash between a commit and its record leaves the store ahead. Nobody has seen that head, but now they will.
-    if (recorded.size < head.size) await record.write(head.note);
+    requireSameHistory({ ...head, root: await log.#rootAt(recorded.size) }, recorded);
+    // After a crash or a failed write, the record may be behind the store, or up to date but not synced.
+    await record.write(head.note);
 
     // The stored time is unsigned; held to the signed second, damage to it cannot throw the clock forward for good.
     const signedAt = (head.time ?? 0) * 1000;
@@ -97,6 +88,21 @@ export class Log implements Derived {
     return log;
   }
 
+  /** After a failed `append`, and with no draft under way: drops what is in memory for what the store really has. */
+  async reopen(): Promise<void> {
+    await this.#parts.store.reopen();
+    const found = await Log.open(this.#parts, this.reads);
+    if (!(await found.contains(this.#head)))
+      throw new CounterfoilError("damaged", "the reopened data lacks entries that were acknowledged");
+    ({ tree: this.tree, registry: this.registry, search: this.search, head: this.#head } = found);
+  }
+
+  /** The part of the store that is neither entries nor tiles. */
+  get indexes(): Reads {
+    if (!this.isDamaged) return this.#indexes;
+    throw new CounterfoilError("damaged", "the ledger's data is damaged, so its indexes may be wrong");
+  }
+
   /** The newest checkpoint that is safe to show. */
   get head(): SignedHead {
     return this.#head;
@@ -104,7 +110,7 @@ export class Log implements Derived {
 
   /** Whether this is the log's tree, or was. */
   async contains({ size, root }: TreeHead): Promise<boolean> {
-    return size <= this.#head.size && equalBytes((await this.tree.prover(size, [])).root(), root);
+    return size <= this.#head.size && equalBytes(await this.#rootAt(size), root);
   }
 
   /** For proofs that the tree of size `second` extends that of size `first`. */
@@ -117,7 +123,7 @@ export class Log implements Derived {
     return Draft.begin(this.#parts.store, this, entries);
   }
 
-  /** After a rejection, never draft again: memory is ahead of what may be stored. */
+  /** After a rejection, never draft again before reopening: memory is ahead of what may be stored. */
   async append(draft: Draft): Promise<void> {
     this.#loggedAt = Math.max(this.#loggedAt, this.#parts.now());
     this.#head = await commit(this.#parts, this, draft, this.#loggedAt, []);
@@ -139,7 +145,7 @@ export class Log implements Derived {
 
   /** The entry with this receipt hash among the first `size`. */
   async find(hash: string, size: number): Promise<StoredEntry | undefined> {
-    const [index = Infinity] = await indexesOf(this.reads, [hash]);
+    const [index = Infinity] = await indexesOf(this.indexes, [hash]);
     if (index >= size) return undefined;
     const entry = await this.entry(index);
     if (hashOf(entry.leaf) === hash) return entry;
@@ -150,6 +156,10 @@ export class Log implements Derived {
   grantOf(entry: Entry, index: number): Grant {
     const { keys } = this.registry;
     return present(keys.grantAt(admittedKeyOf(entry, keys), Math.max(index, 1)));
+  }
+
+  async #rootAt(size: number): Promise<Uint8Array> {
+    return (await this.tree.prover(size, [])).root();
   }
 
   async #checked(entries: StoredEntry[]): Promise<StoredEntry[]> {
@@ -163,8 +173,8 @@ export class Log implements Derived {
 
   /** The registry is not stored: it is what the rules make of the control entries, each checked against the tree. */
   async #replayControl(): Promise<void> {
-    const [count] = await this.reads.get([layout.CONTROL_COUNT_KEY]);
-    const rows = await this.reads.scan({
+    const [count] = await this.indexes.get([layout.CONTROL_COUNT_KEY]);
+    const rows = await this.indexes.scan({
       from: layout.controlKey(0),
       to: layout.controlKey(this.#head.size),
       limit: Infinity,
@@ -203,7 +213,7 @@ async function commit(
   { tree, registry }: Derived,
   draft: Draft,
   loggedAt: number,
-  extra: Write[],
+  extra: readonly Write[],
 ): Promise<SignedHead> {
   const { first, leaves } = draft;
   const time = Math.floor(loggedAt / 1000);
@@ -218,12 +228,4 @@ async function commit(
   // Showing the head before it is recorded would let a rolled-back store sign a second root for this size.
   await record.write(head.note);
   return head;
-}
-
-function rolledBack(how: string, recorded: SignedHead): CounterfoilError {
-  return new CounterfoilError(
-    "bad_folder",
-    `the data ${how}, and this key has signed a log of ${recorded.size}. Going on would sign two histories. ` +
-      'Put the newest data back, or keep this folder as evidence and start a new log in another with "counterfoil init"',
-  );
 }

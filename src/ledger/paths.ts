@@ -1,5 +1,7 @@
 import { join } from "node:path";
 
+export type Paths = ReturnType<typeof pathsIn>;
+
 /** The files of a ledger folder. */
 export function pathsIn(dir: string) {
   const secrets = join(dir, "secrets");
@@ -10,6 +12,11 @@ export function pathsIn(dir: string) {
     cosigned: join(dir, "cosigned-checkpoint"),
     conflict: join(dir, "conflict.json"),
     data: join(dir, "data"),
+    /** Among the data, so that it goes where that goes. */
+    damage: join(dir, "data", "DAMAGED"),
+    /** Where fsck and restore work. */
+    rebuilding: join(dir, "data.rebuilding"),
+    restoring: join(dir, "restoring"),
     secrets,
     logKey: join(secrets, "log.key"),
     adminKey: join(secrets, "admin.key"),

@@ -2,16 +2,17 @@ import { readFileSync, statSync } from "node:fs";
 import { parseTrust, type Trust } from "../checkpoint/trust.js";
 import { textOf } from "../crypto/bytes.js";
 import { CounterfoilError, messageOf } from "../errors.js";
+import type { OnNotice } from "./notices.js";
 
 /** A ledger's trust file, which may be edited while it runs. Asking is one `stat`, so no answer is ever stale. */
 export class PolicyFile {
   readonly #path: string;
-  readonly #onNotice: (message: string) => void;
+  readonly #onNotice: OnNotice;
   #stamp: string;
   #trust: Trust;
 
   /** A ledger that started without its policy would serve unwitnessed checkpoints in silence, so this throws. */
-  constructor(path: string, onNotice: (message: string) => void) {
+  constructor(path: string, onNotice: OnNotice) {
     this.#path = path;
     this.#onNotice = onNotice;
     this.#stamp = this.#stampNow();
@@ -26,9 +27,9 @@ export class PolicyFile {
     try {
       this.#trust = this.#read();
       const names = this.#trust.witnesses.map(({ name }) => name).join(", ") || "none";
-      this.#onNotice(`${this.#path} has changed; its witnesses are now: ${names}`);
+      this.#onNotice(`${this.#path} has changed; its witnesses are now: ${names}`, "trust_changed");
     } catch (error) {
-      this.#onNotice(`keeping the witnesses as they were: ${messageOf(error)}`);
+      this.#onNotice(`keeping the witnesses as they were: ${messageOf(error)}`, "trust_ignored");
     }
     return this.#trust;
   }

@@ -88,7 +88,7 @@ export class LedgerReads {
   }
 
   findings(from: number, limit: number): Promise<{ items: Finding[]; next: number | undefined }> {
-    return listFindings(this.#log.reads, from, this.head.size, limit);
+    return listFindings(this.#log.indexes, from, this.head.size, limit);
   }
 
   async loggedTimes(from: number, to: number): Promise<number[]> {
@@ -163,7 +163,7 @@ export class LedgerReads {
 
   async #withFindings(entries: StoredEntry[]): Promise<Item[]> {
     const findings = await readFindings(
-      this.#log.reads,
+      this.#log.indexes,
       entries.map(({ index }) => index),
     );
     return entries.map((entry, i) => ({ ...entry, findings: present(findings[i]) }));

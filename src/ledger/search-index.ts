@@ -177,17 +177,15 @@ function bytesOf({ buffer }: Uint16Array | Float64Array): Uint8Array {
 }
 
 /** A copy, since a row need not be aligned. */
-function bufferOf(row: Uint8Array, width: number): ArrayBuffer {
-  if (row.length % width !== 0)
-    throw new CounterfoilError("damaged", "a row of the search index is cut short");
+function bufferOf(row: Uint8Array): ArrayBuffer {
   return new Uint8Array(row).buffer;
 }
 
 function decodeOffsets(row: Uint8Array): Offsets {
-  return new Uint16Array(bufferOf(row, 2));
+  return new Uint16Array(bufferOf(row));
 }
 
 function decodeTimes(row: Uint8Array | undefined): Float64Array {
   if (!row) throw new CounterfoilError("damaged", "a row of the time index is missing");
-  return new Float64Array(bufferOf(row, 8));
+  return new Float64Array(bufferOf(row));
 }

@@ -40,7 +40,7 @@ export async function findMatches(log: Log, search: Search, size: number): Promi
     const [start, end] = isBackwards
       ? [Math.max(from, to - window), to]
       : [from, Math.min(to, from + window)];
-    const found = await log.search.find(log.reads, search, start, end);
+    const found = await log.search.find(log.indexes, search, start, end);
     indexes = indexes.concat(isBackwards ? found.reverse() : found);
     if (isBackwards) to = start;
     else from = end;

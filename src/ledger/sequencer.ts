@@ -1,8 +1,9 @@
 import { equalBytes } from "../crypto/bytes.js";
-import { CounterfoilError, failureOf, messageOf } from "../errors.js";
+import { CounterfoilError, failureOf } from "../errors.js";
 import { type Checked, type Refused, signerOf } from "../rules/check.js";
 import type { Draft } from "./derived.js";
 import type { Log } from "./log.js";
+import type { Upkeep } from "./upkeep.js";
 
 export interface Placed {
   index: number;
@@ -24,22 +25,13 @@ interface Waiting {
  */
 export class Sequencer {
   readonly #log: Log;
+  readonly #upkeep: Upkeep;
   #waiting: Waiting[] = [];
   #running = false;
-  #halt: CounterfoilError | undefined;
 
-  constructor(log: Log) {
+  constructor(log: Log, upkeep: Upkeep) {
     this.#log = log;
-  }
-
-  /** Why the ledger takes no more entries until it is reopened, if that is so. */
-  get halt(): CounterfoilError | undefined {
-    return this.#halt;
-  }
-
-  /** Nothing is signed after this returns. */
-  stop(reason: CounterfoilError): void {
-    this.#halt ??= reason;
+    this.#upkeep = upkeep;
   }
 
   /** Places the items after those of earlier calls. Resolves once the log's head covers them. */
@@ -56,18 +48,13 @@ export class Sequencer {
       const group = this.#waiting;
       this.#waiting = [];
       try {
-        if (this.#halt) throw this.#halt;
+        if (this.#upkeep.halt) throw this.#upkeep.halt;
         const results = await this.#commit(group.flatMap(({ items }) => items));
         let start = 0;
         for (const { items, resolve } of group) resolve(results.slice(start, (start += items.length)));
       } catch (cause) {
-        // The tree and the registry may now be ahead of the store, and nothing may be signed on top of them.
-        this.#halt ??= new CounterfoilError(
-          "halted",
-          `the ledger has stopped writing until it is restarted, after this failure: ${messageOf(cause)}`,
-          { cause },
-        );
-        for (const { reject } of group) reject(this.#halt);
+        this.#upkeep.writeFailed(cause);
+        for (const { reject } of group) reject(this.#upkeep.halt);
       }
     }
     this.#running = false;
@@ -91,7 +78,7 @@ export class Sequencer {
         return { error: failureOf(error) };
       }
     });
-    if (this.#halt) throw this.#halt;
+    if (this.#upkeep.halt) throw this.#upkeep.halt;
     if (draft.leaves.length > 0) await this.#log.append(draft);
     return placed;
   }

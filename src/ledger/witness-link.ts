@@ -5,6 +5,7 @@ import { WitnessClient } from "../client/witness-client.js";
 import { messageOf } from "../errors.js";
 import type { ConflictGuard } from "./conflict-guard.js";
 import type { Log } from "./log.js";
+import type { OnNotice } from "./notices.js";
 
 /** A witness may correct our idea of its size this often in one push. */
 const CORRECTIONS = 2;
@@ -43,7 +44,7 @@ export interface LinkParts {
   log: Log;
   guard: ConflictGuard;
   timing: WitnessTiming;
-  onNotice: (message: string) => void;
+  onNotice: OnNotice;
 }
 
 interface Trouble {
@@ -186,6 +187,8 @@ export class WitnessLink {
     const gist = state + message.replace(/\d/g, "");
     if (gist === this.#lastSaid) return;
     this.#lastSaid = gist;
-    this.#parts.onNotice(`${state === "alarm" ? "ALARM: " : ""}the witness ${this.witness.name} ${message}`);
+    const said = `the witness ${this.witness.name} ${message}`;
+    if (state === "alarm") this.#parts.onNotice(`ALARM: ${said}`, "witness_alarm");
+    else this.#parts.onNotice(said, state === "ok" ? "witness_ok" : "witness_trouble");
   }
 }

@@ -122,7 +122,7 @@ export class Witnessing {
       const note = await readIfThere(path);
       kept = note === undefined ? undefined : openCosigned(note, { ...policy.current(), ...guard.trust });
     } catch (error) {
-      onNotice(`ignoring ${path}: ${messageOf(error)}`);
+      onNotice(`ignoring ${path}: ${messageOf(error)}`, "cosignatures_lost");
     }
     if (!kept || !(await guard.check(kept.head, path))) return;
     if (kept.head.size === log.head.size) kept = this.#round = { head: log.head, lines: kept.lines };
@@ -197,7 +197,7 @@ export class Witnessing {
       const saved = this.#newest;
       this.#isUnsaved = false;
       await replaceFile(path, [signedHead(saved).note]).catch((error: unknown) => {
-        onNotice(`cannot keep the cosignatures: ${messageOf(error)}`);
+        onNotice(`cannot keep the cosignatures: ${messageOf(error)}`, "cosignatures_lost");
       });
       this.#published = saved;
       if (this.#meetsQuorum(saved)) this.release(saved.head.size);

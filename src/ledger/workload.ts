@@ -8,8 +8,15 @@ export class Workload {
   #entries = 0;
   #bytes = 0;
 
-  get isFull(): boolean {
-    return this.#entries >= MAX_ENTRIES || this.#bytes >= MAX_BYTES;
+  /** 1 when it is full. */
+  get load(): number {
+    return shareOf(this.#entries, this.#bytes);
+  }
+
+  /** Once it is full, there is as much room again for jobs of under half the mean size: a flood cannot keep them out. */
+  hasRoomFor(entries: number, bytes: number): boolean {
+    const { load } = this;
+    return load < 1 || (load < 2 && shareOf(entries, bytes) < load / this.#jobs.size / 2);
   }
 
   async run<T>(entries: number, bytes: number, work: () => Promise<T>): Promise<T> {
@@ -29,4 +36,8 @@ export class Workload {
   async settled(): Promise<void> {
     await Promise.allSettled(this.#jobs);
   }
+}
+
+function shareOf(entries: number, bytes: number): number {
+  return Math.max(entries / MAX_ENTRIES, bytes / MAX_BYTES);
 }

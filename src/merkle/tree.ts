@@ -39,7 +39,8 @@ export class Tree {
     this.#edge = edge;
   }
 
-  static empty(source: TileSource): Tree {
+  /** With no source, it cannot give the tiles that have left its cache. */
+  static empty(source: TileSource = () => Promise.resolve(undefined)): Tree {
     return new Tree(
       source,
       0,

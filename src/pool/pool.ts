@@ -142,9 +142,13 @@ export class CheckPool {
     worker.on("error", (error) => (cause = error));
     worker.on("exit", () => {
       this.#threads[slot] = undefined;
-      const error = new CounterfoilError("internal", `a checking thread died: ${messageOf(cause)}`, {
-        cause,
-      });
+      const error = new CounterfoilError(
+        "internal",
+        `a checking thread died, and is replaced: ${messageOf(cause)}`,
+        {
+          cause,
+        },
+      );
       for (const sent of thread.jobs) sent.outcome = error;
       this.#settle();
       this.#dispatch();

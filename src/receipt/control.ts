@@ -33,6 +33,8 @@ const Genesis = v.strictObject({
   admin_key: PublicKey,
   /** The last checkpoint of the log that this one succeeds. */
   predecessor: v.optional(v.string()),
+  /** Those of the logs that the predecessor succeeded in its turn. */
+  earlier_origins: v.optional(v.array(v.string())),
 });
 
 const KeyAdded = v.strictObject({
@@ -90,6 +92,12 @@ export type Change = WithoutCommon<Control>;
 export interface ChainHead {
   sequence: number;
   receipt_hash: string;
+}
+
+/** A log's own origin, then those of the logs that it succeeds. */
+export function originsOf(genesis: v.InferOutput<typeof Genesis>): string[] {
+  // A checkpoint's first line is its origin.
+  return [genesis.origin, ...(genesis.predecessor?.split("\n", 1) ?? []), ...(genesis.earlier_origins ?? [])];
 }
 
 export function isControlType(type: string): boolean {

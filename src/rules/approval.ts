@@ -12,8 +12,12 @@ export interface Dated extends Terms {
   time?: number | undefined;
 }
 
-/** Why the approval is not for this use, if it is not. The log that holds a use states its origin too. */
-export function mismatchOf(approval: Terms, use: Terms, logOrigin?: string): Failure | undefined {
+/** Why the approval is not for this use, if it is not. The log that holds a use states its origins too. */
+export function mismatchOf(
+  approval: Terms,
+  use: Terms,
+  logOrigins: readonly string[] = [],
+): Failure | undefined {
   const mismatch = (message: string) => ({ code: "approval_mismatch", message }) as const;
   if (approval.hasFalseDigest)
     return mismatch('the approval\'s "action_digest" is not the digest of its "action"');
@@ -28,7 +32,7 @@ export function mismatchOf(approval: Terms, use: Terms, logOrigin?: string): Fai
     ["tool", approval.tool, use.tool],
     ["policy", approval.policy, use.policy],
     ["origin", approval.origin, use.origin],
-    ["origin", approval.origin, logOrigin],
+    ["origin", approval.origin, logOrigins.find((origin) => origin === approval.origin) ?? logOrigins[0]],
   ];
   for (const [what, approved, used] of compared) {
     if (approved !== undefined && used !== undefined && approved !== used)

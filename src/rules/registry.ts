@@ -1,5 +1,5 @@
 import { CounterfoilError, quote } from "../errors.js";
-import type { ChainHead, Control, Role } from "../receipt/control.js";
+import { type ChainHead, type Control, originsOf, type Role } from "../receipt/control.js";
 import { APPROVAL, type Claims } from "../receipt/claims.js";
 import { type Entry, findSigner } from "../receipt/entry.js";
 import { describeWindow } from "../receipt/keys.js";
@@ -37,6 +37,8 @@ export class Registry {
   readonly keys = new KeyTable();
   readonly readers = new ReaderTable();
   readonly origin: string;
+  /** Its own, then those of the logs that it succeeds and whose receipts it holds. */
+  origins: readonly string[] = [];
   readonly #excerpt: boolean;
   readonly #chain: (ChainHead & { index: number })[] = [];
 
@@ -105,6 +107,7 @@ export class Registry {
       throw conflict("a log starts at index 0 with a genesis entry that its admin key signed");
     }
     this.#checkPlace(control);
+    this.origins = originsOf(control);
     return this.keys.add({ public_key: signedBy, role: "admin", name: "admin" }, index);
   }
 

@@ -158,7 +158,7 @@ export class Rulebook {
     const { approval } = cited;
     const name = this.#nameOf(cited.index);
     if (!approval) return missing(`${name}, which is not an approval`);
-    const mismatch = mismatchOf(approval, use, this.#registry?.origin);
+    const mismatch = mismatchOf(approval, use, this.#registry?.origins);
     if (mismatch) return [mismatch];
 
     const faults = [expiryOf(approval, use.time)].filter((fault) => fault !== undefined);

@@ -1,46 +1,56 @@
 import swagger from "@fastify/swagger";
-import fastify, { type FastifyInstance } from "fastify";
+import type { FastifyInstance } from "fastify";
 import * as v from "valibot";
-import { MAX_REQUEST_BYTES } from "../client/api.js";
-import { quote } from "../errors.js";
+import { type ErrorCode, quote } from "../errors.js";
 import type { Ledger } from "../ledger/ledger.js";
 import { VERSION } from "../version.js";
 import { addAppendRoute } from "./append-route.js";
-import { describeError, sendFailure, statusOf } from "./errors.js";
+import { boundReplies } from "./bodies.js";
+import { describeError, RETRY_AFTER_MS, sendFailure, statusOf } from "./errors.js";
+import { createServer, type ListenOptions } from "./listen.js";
 import { Metrics } from "./metrics.js";
 import { addReadRoutes } from "./read-routes.js";
+import { sourceOf } from "./refusals.js";
 import { type AddRoute, getRoutes } from "./route.js";
 import { addSearchRoutes } from "./search-routes.js";
 import { addTileRoutes } from "./tile-routes.js";
+import { takeTurns } from "./turns.js";
 
-const REQUEST_TIMEOUT_MS = 60_000;
+/** Of the ledger's own making, but no news: a halt is told when it begins. */
+const ROUTINE: ErrorCode[] = ["overloaded", "quorum_not_met", "halted", "damaged"];
 
-export interface AppOptions {
-  /** PEM. */
-  tls?: { cert: string; key: string } | undefined;
+export interface AppOptions extends ListenOptions {
   /** Told of each failure that is the ledger's and not the sender's. It gets no request, so no secret or receipt. */
   onError?: (error: unknown) => void;
+  /** Told when requests are turned away for load, at most once a minute for each cause. */
+  onShedding?: (code: "overloaded" | "rate_limited", source: string) => void;
 }
 
-export async function createApp(ledger: Ledger, { tls, onError }: AppOptions): Promise<FastifyInstance> {
-  const app = fastify({
-    https: tls ?? null,
-    bodyLimit: MAX_REQUEST_BYTES,
-    requestTimeout: REQUEST_TIMEOUT_MS,
-    // A request that arrives on an open connection while we drain is answered like any other.
-    return503OnClosing: false,
+export async function createApp(ledger: Ledger, options: AppOptions): Promise<FastifyInstance> {
+  const app = createServer(options, {
     ajv: { customOptions: { removeAdditional: false } },
     frameworkErrors: (error, _request, reply) => void sendFailure(reply, describeError(error)),
   });
+  const defer = takeTurns(app);
+  const metrics = new Metrics(ledger);
+  boundReplies(app);
   // Reply schemas type the handlers and document the API. Serializing through them is slower for unions.
   app.setSerializerCompiler(() => (data) => JSON.stringify(data));
 
-  let lastReported: unknown;
-  app.setErrorHandler((error, _request, reply) => {
+  const toldAt = { overloaded: -Infinity, rate_limited: -Infinity };
+  app.setErrorHandler((error, request, reply) => {
     const failure = describeError(error);
-    // A halted ledger throws the same error at every request.
-    const isRoutine = statusOf(failure.code) < 500 || ["overloaded", "quorum_not_met"].includes(failure.code);
-    if (!isRoutine && error !== lastReported) onError?.((lastReported = error));
+    const { code } = failure;
+    metrics.countError(code);
+    ledger.distrust(error);
+    if (statusOf(code) >= 500 && !ROUTINE.includes(code)) options.onError?.(error);
+    if (code === "overloaded" || code === "rate_limited") {
+      defer(request.raw.socket, RETRY_AFTER_MS);
+      if (performance.now() - toldAt[code] >= 60_000) {
+        toldAt[code] = performance.now();
+        options.onShedding?.(code, sourceOf(request));
+      }
+    }
     return sendFailure(reply, failure);
   });
   app.setNotFoundHandler(({ method, url }, reply) =>
@@ -58,7 +68,6 @@ export async function createApp(ledger: Ledger, { tls, onError }: AppOptions): P
     },
   });
 
-  const metrics = new Metrics(ledger);
   const get = getRoutes(app, ledger.reads);
   addAppendRoute(app, ledger, metrics);
   addReadRoutes(get, ledger.reads);
@@ -96,6 +105,7 @@ function addServiceRoutes(get: AddRoute, app: FastifyInstance, ledger: Ledger, m
     url: "/metrics",
     summary: "Prometheus metrics",
     access: "reader",
+    isLight: true,
     reply: v.string(),
     contentType: metrics.registry.contentType,
     handle: () => metrics.registry.metrics(),

@@ -1,14 +1,15 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import * as v from "valibot";
-import { AppendReply, BatchReply, MAX_REQUEST_ENTRIES } from "../client/api.js";
+import { AppendReply, BatchReply, MAX_REQUEST_BYTES, MAX_REQUEST_ENTRIES } from "../client/api.js";
 import { CounterfoilError, present } from "../errors.js";
 import type { Ledger, Logged } from "../ledger/ledger.js";
 import { Count } from "../receipt/shape.js";
 import { type Item, splitStream, startsArray } from "../receipt/split.js";
+import { type Body, takeBodiesAsBytes } from "./bodies.js";
 import { sendFailure } from "./errors.js";
-import { takeBodiesAsBytes } from "./listen.js";
 import type { Metrics } from "./metrics.js";
+import { RefusalLimit, sourceOf } from "./refusals.js";
 import { ERROR_RESPONSE, jsonSchema, response } from "./route.js";
 
 const NDJSON = "application/x-ndjson";
@@ -32,7 +33,8 @@ const BODY = {
 export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Metrics): void {
   // The body stays bytes: a JSON parser here would hide duplicate names, and fail a whole batch for one bad entry.
   // Its declared type matters little, since signatures and not cookies are the authority; plain `curl -d` works.
-  takeBodiesAsBytes(app);
+  takeBodiesAsBytes(app, MAX_REQUEST_BYTES);
+  const refusals = new RefusalLimit();
 
   // A server that is stopping does not wait for witnesses.
   let isClosing = false;
@@ -42,7 +44,7 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
     done();
   });
 
-  app.post<{ Body: Buffer | undefined; Querystring: v.InferOutput<typeof Query> }>("/v1/receipts", {
+  app.post<{ Body: Body | undefined; Querystring: v.InferOutput<typeof Query> }>("/v1/receipts", {
     schema: {
       summary: "Log one signed entry, or a batch as an array or JSON Lines",
       security: [],
@@ -57,13 +59,20 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
     // The body's schema only describes: the checking threads enforce it, entry by entry.
     config: { swaggerTransform: ({ schema, url }) => ({ schema: { ...schema, body: BODY }, url }) },
 
-    async handler({ body = Buffer.alloc(0), headers, query: { since = Infinity, wait } }, reply) {
+    async handler(request, reply) {
+      const { headers, query } = request;
+      const { since = Infinity, wait } = query;
+      const body = request.body?.bytes ?? Buffer.alloc(0);
       if ((headers["content-encoding"] ?? "identity") !== "identity") {
         throw new CounterfoilError("usage", "the body must not be compressed");
       }
       const lines = headers["content-type"]?.toLowerCase().startsWith(NDJSON) ?? false;
       const items = lines || startsArray(body) ? await split(body, lines) : undefined;
-      const appended = await metrics.observe(() => ledger.append(items?.map(({ bytes }) => bytes) ?? [body]));
+      // From here the ledger's own queue bounds it.
+      request.body?.release();
+      request.body = undefined;
+      const texts = items?.map(({ bytes }) => bytes) ?? [body];
+      const appended = await metrics.observe(() => ledger.append(texts, refusals.watch(sourceOf(request))));
       const waits = wait !== undefined && appended.results.some((result) => "index" in result);
       const witnessed = waits && !isClosing ? await ledger.witnessed(appended, body.length) : undefined;
       const isLate = waits && !witnessed;

@@ -1,5 +1,4 @@
 import type { FastifyReply } from "fastify";
-import { MAX_REQUEST_BYTES } from "../client/api.js";
 import { CounterfoilError, type ErrorCode, type Failure, quote } from "../errors.js";
 
 /** Every code not listed is the sender's malformed input: 400. */
@@ -14,17 +13,21 @@ const STATUSES: Partial<Record<ErrorCode, number>> = {
   wrong_approver: 403,
   outside_window: 403,
   not_found: 404,
+  timed_out: 408,
   wrong_origin: 409,
   wrong_link: 409,
   control_conflict: 409,
   entry_too_large: 413,
   request_too_large: 413,
+  rate_limited: 429,
   damaged: 500,
   internal: 500,
   overloaded: 503,
   halted: 503,
   quorum_not_met: 503,
 };
+
+export const RETRY_AFTER_MS = 1000;
 
 export function statusOf(code: ErrorCode): number {
   return STATUSES[code] ?? 400;
@@ -33,7 +36,7 @@ export function statusOf(code: ErrorCode): number {
 export function sendFailure(reply: FastifyReply, { code, message }: Failure): FastifyReply {
   const status = statusOf(code);
   if (status === 401) reply.header("www-authenticate", "Bearer");
-  if (status === 503) reply.header("retry-after", "1");
+  if (status === 503 || status === 429) reply.header("retry-after", RETRY_AFTER_MS / 1000);
   // What is missing now, a tile for one, may be there in a moment.
   return reply
     .status(status)
@@ -52,12 +55,6 @@ interface FrameworkError {
 export function describeError(error: unknown): Failure {
   if (error instanceof CounterfoilError) return error;
   const { statusCode = 500, message = "", validation } = error as FrameworkError;
-  if (statusCode === 413) {
-    return {
-      code: "request_too_large",
-      message: `a request may have at most ${MAX_REQUEST_BYTES >> 20} MiB; send it in parts`,
-    };
-  }
   if (statusCode >= 500)
     return { code: "internal", message: "the ledger failed to answer; its log says why" };
   const stranger = validation?.[0]?.params.additionalProperty;

@@ -2,7 +2,33 @@ import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { Appended, Ledger } from "../ledger/ledger.js";
 import type { WitnessStatus } from "../ledger/witness-link.js";
 
-const PER_WITNESS: [name: string, help: string, read: (status: WitnessStatus) => number | boolean][] = [
+type Reading<Of> = [name: string, help: string, read: (of: Of) => number | boolean];
+
+const OF_LEDGER: Reading<Ledger>[] = [
+  ["counterfoil_tree_size", "Entries in the newest checkpoint.", ({ reads }) => reads.head.size],
+  ["counterfoil_checkpoint_time_seconds", "When it was signed.", ({ reads }) => reads.head.time ?? 0],
+  [
+    "counterfoil_witnessed_tree_size",
+    "Entries in the newest checkpoint that meets the quorum.",
+    ({ reads }) => reads.witnessed?.size ?? 0,
+  ],
+  ["counterfoil_halted", "1 if the ledger has stopped writing.", ({ halt }) => halt !== undefined],
+  ["counterfoil_damaged", "1 if it has found its data damaged.", ({ health }) => health.isDamaged],
+  ["counterfoil_write_failures_total", "Writes that failed.", ({ health }) => health.writeFailures],
+  [
+    "counterfoil_scrub_time_seconds",
+    "When the scrub had last checked everything; 0 before that.",
+    ({ health }) => health.scrubbedAt,
+  ],
+  ["counterfoil_queue_load", "How full the queue of appends is; 1 is full.", ({ health }) => health.load],
+  [
+    "process_resident_memory_bytes",
+    "Resident memory, with the files that are mapped.",
+    () => process.memoryUsage.rss(),
+  ],
+];
+
+const PER_WITNESS: Reading<WitnessStatus>[] = [
   ["up", "1 if it cosigned when last asked.", ({ state }) => state === "ok" || state === "slow"],
   [
     "alarm",
@@ -23,6 +49,12 @@ export class Metrics {
     labelNames: ["outcome"],
     registers: [this.registry],
   });
+  readonly #errors = new Counter({
+    name: "counterfoil_request_errors_total",
+    help: "Requests that failed as a whole, by error code.",
+    labelNames: ["code"],
+    registers: [this.registry],
+  });
   readonly #seconds = new Histogram({
     name: "counterfoil_append_seconds",
     help: "Time from a request's entries being read to their proofs being ready.",
@@ -31,37 +63,18 @@ export class Metrics {
   });
 
   constructor(ledger: Ledger) {
-    const gauge = (name: string, help: string, read: () => number) =>
-      new Gauge({
-        name,
-        help,
-        registers: [this.registry],
-        collect() {
-          this.set(read());
-        },
-      });
-    gauge("counterfoil_tree_size", "Entries in the newest checkpoint.", () => ledger.reads.head.size);
-    gauge("counterfoil_checkpoint_time_seconds", "When it was signed.", () => ledger.reads.head.time ?? 0);
-    gauge("counterfoil_halted", "1 if the ledger has stopped writing.", () => (ledger.halt ? 1 : 0));
-    gauge(
-      "counterfoil_witnessed_tree_size",
-      "Entries in the newest checkpoint that meets the quorum.",
-      () => ledger.reads.witnessed?.size ?? 0,
-    );
+    for (const [name, help, read] of OF_LEDGER)
+      this.#add(name, help, [], (metric) => metric.inc(Number(read(ledger))));
     for (const [name, help, read] of PER_WITNESS) {
-      const Metric = name.endsWith("_total") ? Counter : Gauge;
-      const metric: Counter | Gauge = new Metric({
-        name: `counterfoil_witness_${name}`,
-        help,
-        labelNames: ["witness"],
-        registers: [this.registry],
-        collect() {
-          metric.reset();
-          for (const status of ledger.reads.witnesses)
-            metric.inc({ witness: status.name }, Number(read(status)));
-        },
+      this.#add(`counterfoil_witness_${name}`, help, ["witness"], (metric) => {
+        for (const status of ledger.reads.witnesses)
+          metric.inc({ witness: status.name }, Number(read(status)));
       });
     }
+  }
+
+  countError(code: string): void {
+    this.#errors.inc({ code });
   }
 
   async observe(append: () => Promise<Appended>): Promise<Appended> {
@@ -75,5 +88,19 @@ export class Metrics {
     }
     for (const [outcome, count] of counts) this.#entries.inc({ outcome }, count);
     return appended;
+  }
+
+  /** One that is read anew for each scrape. */
+  #add(name: string, help: string, labelNames: string[], fill: (metric: Counter | Gauge) => void): void {
+    const metric: Counter | Gauge = new (name.endsWith("_total") ? Counter : Gauge)({
+      name,
+      help,
+      labelNames,
+      registers: [this.registry],
+      collect() {
+        metric.reset();
+        fill(metric);
+      },
+    });
   }
 }

@@ -4,6 +4,7 @@ import * as v from "valibot";
 import { ErrorReply } from "../client/api.js";
 import { CounterfoilError } from "../errors.js";
 import type { LedgerReads } from "../ledger/reads.js";
+import { heavyReads } from "./turns.js";
 
 type Schema = v.GenericSchema;
 
@@ -12,6 +13,8 @@ export interface Route<Query extends Schema, Params extends Schema, Reply extend
   summary: string;
   /** There is no default: every route says who may call it. */
   access: "public" | "reader";
+  /** Other routes for readers wait their turn behind each other. */
+  isLight?: true;
   query?: Query;
   params?: Params;
   reply: Reply;
@@ -44,7 +47,8 @@ export const ERROR_RESPONSE = response("A coded error.", ErrorReply);
 
 /** Adds GET routes whose one declaration gives their checks, their types, their access and their OpenAPI entry. */
 export function getRoutes(app: FastifyInstance, reads: LedgerReads): AddRoute {
-  return ({ url, summary, access, query, params, reply: replySchema, contentType, handle }) => {
+  const inTurn = heavyReads();
+  return ({ url, summary, access, isLight, query, params, reply: replySchema, contentType, handle }) => {
     app.get(url, {
       schema: {
         summary,
@@ -60,7 +64,12 @@ export function getRoutes(app: FastifyInstance, reads: LedgerReads): AddRoute {
       },
       handler(request, reply) {
         if (contentType) reply.type(contentType);
-        return handle(request, reply);
+        if (access === "public" || isLight) return handle(request, reply);
+        return inTurn(() => {
+          // Again, since the token may have ended while this waited.
+          requireReader(request, reads);
+          return handle(request, reply);
+        });
       },
     });
   };

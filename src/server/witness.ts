@@ -1,38 +1,44 @@
-import fastify from "fastify";
 import { MAX_MESSAGE_BYTES } from "../checkpoint/witness-protocol.js";
+import { CounterfoilError } from "../errors.js";
 import type { Witness } from "../witness/witness.js";
-import { listen, type RunningServer, takeBodiesAsBytes } from "./listen.js";
+import { type Body, takeBodiesAsBytes } from "./bodies.js";
+import { statusOf } from "./errors.js";
+import { createServer, listen, type ListenOptions, type RunningServer } from "./listen.js";
+import { takeTurns } from "./turns.js";
 
 const TEXT = "text/plain; charset=utf-8";
 
-export interface WitnessServeOptions {
-  /** 8963 by default; 0 takes any free port. */
-  port?: number | undefined;
-  /** 127.0.0.1 by default. All that a witness hears and says is public and signed, so any address may do without TLS. */
-  host?: string | undefined;
+/** The port is 8963 by default. */
+export interface WitnessServeOptions extends ListenOptions {
   /** Told when a checkpoint cannot be stored. */
   onError?: (error: unknown) => void;
 }
 
 /** c2sp.org/tlog-witness, with one prefix for submitting and monitoring. */
-export function serveWitness(witness: Witness, options: WitnessServeOptions = {}): Promise<RunningServer> {
-  const { port = 8963, host = "127.0.0.1", onError } = options;
-  const app = fastify({ bodyLimit: MAX_MESSAGE_BYTES, requestTimeout: 10_000 });
-  takeBodiesAsBytes(app);
+export async function serveWitness(
+  witness: Witness,
+  options: WitnessServeOptions = {},
+): Promise<RunningServer> {
+  const { port = 8963, onError } = options;
+  const app = createServer(options);
+  takeBodiesAsBytes(app, MAX_MESSAGE_BYTES);
+  takeTurns(app);
   app.addHook("onRequest", (_request, reply, done) => {
     reply.type(TEXT).headers({ "cache-control": "no-store", "x-content-type-options": "nosniff" });
     done();
   });
   app.setErrorHandler<Error & { statusCode?: number }>((error, _request, reply) => {
-    const { statusCode = 500 } = error;
+    const statusCode = error instanceof CounterfoilError ? statusOf(error.code) : (error.statusCode ?? 500);
     if (statusCode >= 500) onError?.(error);
     const message = statusCode >= 500 ? "the witness failed to answer; its log says why" : error.message;
     return reply.status(statusCode).type(TEXT).send(`${message}\n`);
   });
   app.setNotFoundHandler((_request, reply) => reply.status(404).send("there is no such route\n"));
 
-  app.post<{ Body: Buffer | undefined }>("/add-checkpoint", async ({ body = Buffer.alloc(0) }, reply) => {
-    const { status, text } = await witness.addCheckpoint(body);
+  app.post<{ Body: Body | undefined }>("/add-checkpoint", async ({ body }, reply) => {
+    const { status, text } = await witness
+      .addCheckpoint(body?.bytes ?? Buffer.alloc(0))
+      .finally(body?.release);
     // As bytes, or a charset would be added to the one type that the protocol spells out.
     return reply
       .status(status)
@@ -45,5 +51,5 @@ export function serveWitness(witness: Witness, options: WitnessServeOptions = {}
   });
   app.get("/", () => `${witness.verifierKey}\n`);
   app.get("/healthz", () => "ok\n");
-  return listen(app, { port, host });
+  return listen(app, { ...options, port });
 }

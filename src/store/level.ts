@@ -1,51 +1,41 @@
-import { existsSync, realpathSync } from "node:fs";
 import { join } from "node:path";
-import { Level } from "level";
 import { CounterfoilError, messageOf } from "../errors.js";
-import type { Store } from "./store.js";
+import { removeCopies, tryOpening } from "./level-copy.js";
+import { claim, type Database, openDatabase, readsOf } from "./level-database.js";
+import { checkTable } from "./level-table.js";
+import type { Reads, Store } from "./store.js";
 
-/** A second open in one process fails, but releases the first one's lock as it does, so it must never be tried. */
-const openHere = new Set<string>();
+/** About half a million entries, in a fifth of a second. The scrub checks the rest. */
+const CHECKED_ON_OPENING = 256 << 20;
 
-/** The folder must exist. With `create`, it must hold no database yet. */
-export async function openLevelStore(folder: string, { create = false } = {}): Promise<Store> {
-  const path = realpathSync(folder);
-  const inUse = new CounterfoilError(
-    "bad_folder",
-    `${folder} is in use by another process; stop that one first`,
-  );
-  if (openHere.has(path)) throw inUse;
-  if (!create && !existsSync(join(path, "CURRENT"))) {
-    throw new CounterfoilError(
-      "bad_folder",
-      `${folder} holds no database (it has no CURRENT file); nothing was changed`,
-    );
-  }
+interface LevelOptions {
+  /** The folder must then hold no database yet. */
+  create?: boolean;
+  /** Sees what each opening would find, before any file is changed, and throws to refuse it. */
+  vet?: (found: Reads) => Promise<unknown>;
+}
 
-  openHere.add(path);
-  const db = new Level<Uint8Array, Uint8Array>(path, {
-    keyEncoding: "view",
-    valueEncoding: "view",
-    // Asked to create where only CURRENT is missing, LevelDB deletes the tables.
-    createIfMissing: create,
-    errorIfExists: create,
-    // Fewer, larger files keep compaction from stalling commits as the log grows.
-    writeBufferSize: 64 << 20,
-    maxFileSize: 8 << 20,
-  });
+/** The folder must exist. */
+export async function openLevelStore(folder: string, { create, vet }: LevelOptions = {}): Promise<Store> {
+  const release = claim(folder);
+  const tryFirst = async (locks: boolean) =>
+    vet && tryOpening(folder, { bytes: CHECKED_ON_OPENING, locks }, vet);
+  let db: Database;
   try {
-    await db.open();
+    await tryFirst(true);
+    db = await openDatabase(folder, { create });
   } catch (error) {
-    openHere.delete(path);
-    const { cause = error } = error as { cause?: { code?: string } };
-    if ((cause as { code?: string }).code === "LEVEL_LOCKED") throw inUse;
-    throw new CounterfoilError("damaged", `cannot open ${folder}: ${messageOf(cause)}`, { cause });
+    release();
+    throw error;
   }
+  // Another process that is just finding the folder in use may still be writing to its copy.
+  await removeCopies(folder).catch(() => undefined);
 
+  let reads = readsOf(db);
   return {
-    get: (keys) => db.getMany(keys),
-    scan: ({ from, to, limit }) =>
-      db.iterator({ gte: from, lt: to, limit, highWaterMarkBytes: 1 << 20 }).all(),
+    get: (keys) => reads.get(keys),
+    scan: (range) => reads.scan(range),
+
     async commit(writes) {
       // A chained batch costs the main thread an eighth of what an array does.
       const batch = db.batch();
@@ -55,9 +45,41 @@ export async function openLevelStore(folder: string, { create = false } = {}): P
       }
       await batch.write({ sync: true });
     },
+
+    async reopen() {
+      // While the disk is still full this fails, and the old handle goes on reading.
+      await tryFirst(db.status !== "open");
+      const reopening = (async () => {
+        await db.close();
+        return (reads = readsOf((db = await openDatabase(folder))));
+      })();
+      reads = onceThere(reopening);
+      await reopening;
+    },
+
+    async *scrub() {
+      if (db.status !== "open") return;
+      const listing = (db as unknown as { getProperty(name: string): string }).getProperty(
+        "leveldb.sstables",
+      );
+      for (const [, number = ""] of listing.matchAll(/^ (\d+):/gm))
+        yield* checkTable(join(folder, `${number.padStart(6, "0")}.ldb`));
+    },
+
     async close() {
       await db.close();
-      openHere.delete(path);
+      release();
     },
+  };
+}
+
+function onceThere(reopening: Promise<Reads>): Reads {
+  const there = () =>
+    reopening.catch((cause: unknown) => {
+      throw new CounterfoilError("halted", `the store could not be reopened: ${messageOf(cause)}`, { cause });
+    });
+  return {
+    get: async (keys) => (await there()).get(keys),
+    scan: async (range) => (await there()).scan(range),
   };
 }

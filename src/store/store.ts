@@ -24,5 +24,9 @@ export interface Store extends Reads {
    * and later ones may be lost though they succeed: stop writing, and reopen to find out.
    */
   commit(writes: Iterable<Write>): Promise<void>;
+  /** Reads wait for it, and go on after a rejection if they can. No commit may be under way. */
+  reopen(): Promise<void>;
+  /** Checks what only the engine can, a little at each step. It throws `damaged`. */
+  scrub(): AsyncIterable<void>;
   close(): Promise<void>;
 }

@@ -26,7 +26,7 @@ const [fromHex, fromBase64] = [
   (text: string) => Buffer.from(text, "hex"),
   (text: string) => Buffer.from(text, "base64"),
 ];
-const emptyTree = () => Tree.empty(() => Promise.resolve(undefined));
+const emptyTree = () => Tree.empty();
 const rfc8032 = readJson("rfc8032/vectors.json") as Record<
   "name" | "seed" | "public_key" | "message" | "signature",
   string

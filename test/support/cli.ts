@@ -46,5 +46,5 @@ export async function startIn(cwd: string, [program = "", ...args]: string[]) {
   ])) as unknown[];
   const url = /https?:\/\/\S+/.exec(String(banner))?.[0];
   if (url === undefined) throw new Error(`${program} did not start: ${String(banner)}`);
-  return { url, banner: String(banner), stop, stderr };
+  return { url, banner: String(banner), pid: child.pid, stop, stderr };
 }

@@ -1,0 +1,191 @@
+import { existsSync } from "node:fs";
+import { type Checkpoint, openCheckpoint, type SignedHead } from "../checkpoint/checkpoint.js";
+import { formatVerifierKey } from "../checkpoint/note.js";
+import { parseTrust } from "../checkpoint/trust.js";
+import { History } from "../client/history.js";
+import { Transport } from "../client/transport.js";
+import { WitnessWait } from "../client/witnessed.js";
+import { base64 } from "../crypto/bytes.js";
+import { CounterfoilError, rethrowIfBug } from "../errors.js";
+import { readText } from "../keyfile/files.js";
+import { loadSigner } from "../keyfile/keys.js";
+import { pathsIn } from "../ledger/paths.js";
+import { servedCopy, withStoppedCopy, writeBackup } from "../recovery/backup.js";
+import { checkBackup, type Copy, type OnProgress, openBackup } from "../recovery/backup-file.js";
+import { fsck as checkFolder } from "../recovery/fsck.js";
+import { restore as restoreInto, type Restored } from "../recovery/restore.js";
+import { shellWord } from "../rules/mend.js";
+import { InUse } from "../store/level-database.js";
+import { connect, type ConnectOptions, locate } from "./connect.js";
+import { type CommonOptions, DEFAULT_DIR, readTrust } from "./inputs.js";
+import { count, EXIT, report, warn } from "./output.js";
+import { askPassphrase } from "./passphrase.js";
+import { startProgress } from "./progress.js";
+
+export async function backup(
+  options: ConnectOptions & { out?: string; check?: string; wait: number },
+): Promise<void> {
+  const { out, check } = options;
+  if (check !== undefined) {
+    const copy = await openTrusted(check, options);
+    await withProgress((onProgress) => checkBackup(copy, onProgress));
+    report(options, { file: check, ...headOf(copy.head) }, [`${check} holds ${describe(copy.head)}, whole.`]);
+    return;
+  }
+  if (out === undefined)
+    throw new CounterfoilError("usage", "give --out FILE to make a backup, or --check FILE");
+
+  const write = async (copy: Copy) => {
+    await withProgress((onProgress) => writeBackup(copy, out, onProgress));
+    const { quorumMet } = openCheckpoint(copy.head.note, parseTrust(copy.trust));
+    if (!quorumMet)
+      warn("The witnesses' quorum has not cosigned this backup's checkpoint. It restores all the same.");
+    report(options, { file: out, ...headOf(copy.head) }, [
+      `Wrote ${describe(copy.head)} to ${out}, and verified it.`,
+    ]);
+  };
+  const { url, trust, token, folder } = await locate(options, { asReader: true });
+  const trustText = await readText(
+    options.trust ?? pathsIn(options.dir ?? DEFAULT_DIR).trust,
+    "the trust file",
+  );
+  let newest: Checkpoint;
+  try {
+    newest = await (await connect(options, { asReader: true })).client.treeHead();
+  } catch (error) {
+    rethrowIfBug(error);
+    if (options.url !== undefined || !folder || !existsSync(folder.data)) throw error;
+    await withStoppedCopy(folder, trustText, async (copy, signed = copy.head.size) => {
+      warn("The ledger is not running, so this reads its folder.");
+      if (signed > copy.head.size)
+        warn(`Its data has only ${copy.head.size} of the ${signed} entries that it signed.`);
+      await write(copy);
+    }).catch((cause: unknown) => {
+      // It is running after all, and the first failure says why it cannot be asked.
+      throw cause instanceof InUse ? error : cause;
+    });
+    return;
+  }
+
+  const transport = new Transport({ url, token });
+  const wait = new WitnessWait(transport, new History(transport, trust, newest.note), options.wait * 1000);
+  // A witness that is down must not cost a backup.
+  const head = await wait.covering(newest.size).catch((error: unknown) => {
+    if (error instanceof CounterfoilError && error.code === "quorum_not_met") return newest;
+    throw error;
+  });
+  await write(servedCopy(transport, head, trustText));
+}
+
+interface RestoreOptions extends CommonOptions {
+  trust?: string;
+  origin?: string;
+  adminKey?: string;
+}
+
+export async function restore(file: string, options: RestoreOptions): Promise<void> {
+  const { dir = DEFAULT_DIR, origin, adminKey } = options;
+  const copy = await openTrusted(file, options);
+  const admin = adminKey === undefined ? undefined : await loadSigner(adminKey, askPassphrase);
+  const { head, succession } = await withProgress((onProgress) =>
+    restoreInto(copy, dir, { origin, admin, onProgress }),
+  );
+  const serve = `counterfoil serve --dir ${shellWord(dir)}`;
+  const predecessor = succession && {
+    ...headOf(copy.head),
+    signed_size: succession.last.size,
+    reason: succession.reason,
+    dir: succession.predecessor,
+  };
+  report(
+    options,
+    { dir, ...headOf(head), predecessor },
+    succession
+      ? successionLines(copy, head, succession, dir)
+      : [
+          `Restored ${describe(head)} in ${dir}. It goes on under its origin, since nothing later was signed.`,
+          `Next: ${serve}`,
+        ],
+  );
+}
+
+function successionLines(
+  copy: Copy,
+  head: SignedHead,
+  succession: NonNullable<Restored["succession"]>,
+  dir: string,
+) {
+  const { reason, signers, predecessor } = succession;
+  const inDir = `--dir ${shellWord(dir)}`;
+  const { trust } = pathsIn(dir);
+  const hasWitnesses = parseTrust(copy.trust).witnesses.length > 0;
+  const steps = [
+    `counterfoil serve ${inDir}`,
+    `Revoke again any key that was revoked after the backup, and add any that came later. Now active: ${signers.join(", ") || "none"}`,
+    `Give ${trust} to gateways and auditors${hasWitnesses ? ", and to each witness, which must add this log" : ""}`,
+    `counterfoil submit FILE... ${inDir}, with the gateways' own files, to bring back the later receipts`,
+    `counterfoil reader add NAME ${inDir}, for each reader: old tokens and old admin keys have ended`,
+  ];
+  return [
+    `${copy.head.origin} is never signed again: ${reason}.`,
+    `Created its successor, ${describe(head)}, in ${dir}. It holds the backup's receipts and keys.`,
+    "Next:",
+    ...steps.map((step, i) => `  ${i + 1}. ${step}`),
+    "The old history stays verifiable:",
+    `  counterfoil audit --tiles ${shellWord(predecessor)} --trust ${shellWord(pathsIn(predecessor).trust)}`,
+  ];
+}
+
+export async function fsck(options: CommonOptions & { reindex?: boolean; backup?: string }): Promise<void> {
+  const { dir = DEFAULT_DIR, reindex, backup: file } = options;
+  if (file !== undefined && !reindex) throw new CounterfoilError("usage", "--backup goes with --reindex");
+  const { problems, head, kept } = await withProgress((onProgress) =>
+    checkFolder(dir, { reindex, backup: file, onProgress }),
+  );
+  const isSound = problems.length === 0 || kept !== undefined;
+  const again = `counterfoil fsck --dir ${shellWord(dir)} --reindex`;
+
+  function verdict(): string[] {
+    if (!head) {
+      // A folder that went back in time has said what to do.
+      if (problems.some(({ code }) => code === "bad_folder")) return [];
+      return [
+        `If a backup has the damaged entries, this mends them: ${again} --backup FILE`,
+        'Otherwise move the data aside, and "counterfoil restore" continues from a backup in a successor log.',
+      ];
+    }
+    if (kept !== undefined)
+      return [`Rebuilt ${describe(head)}. The old data is in ${kept}; remove it when you like.`];
+    if (isSound) return [`${describe(head)}: every file, entry, signature, hash and index is sound.`];
+    return [`All ${count(head.size, "entry", "entries")} are whole, so this mends the rest: ${again}`];
+  }
+  report(options, { sound: isSound, problems, ...(head && headOf(head)), old_data: kept }, [
+    ...problems.map(({ message }) => `FAULT: ${message}`),
+    ...verdict(),
+  ]);
+  if (!isSound) process.exitCode = EXIT.false;
+}
+
+/** Under --trust, or the folder's trust file. A machine that was lost has neither. */
+async function openTrusted(file: string, { trust, dir = DEFAULT_DIR }: RestoreOptions): Promise<Copy> {
+  const path = trust ?? [pathsIn(dir).trust].find((own) => existsSync(own));
+  if (path !== undefined)
+    return { ...(await openBackup(file, await readTrust(path))), trust: await readText(path, path) };
+  const copy = await openBackup(file);
+  const keys = parseTrust(copy.trust).logs.map(({ key }) => formatVerifierKey(key));
+  warn(`With no --trust, this takes the backup's word that the log's key is ${keys.join(" or ")}`);
+  return copy;
+}
+
+async function withProgress<T>(work: (onProgress: OnProgress) => Promise<T>): Promise<T> {
+  const progress = await startProgress("entries");
+  return work((done, total) => progress.show(done, total)).finally(() => progress.clear());
+}
+
+function headOf({ origin, size, root }: SignedHead) {
+  return { origin, tree_size: size, root_hash: base64.encode(root) };
+}
+
+function describe({ origin, size }: SignedHead): string {
+  return `${origin}, ${count(size, "entry", "entries")}`;
+}

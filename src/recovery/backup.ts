@@ -1,0 +1,100 @@
+import { existsSync } from "node:fs";
+import { realpath, stat } from "node:fs/promises";
+import { dirname } from "node:path";
+import { ServedTree } from "../audit/served-tree.js";
+import type { SignedHead } from "../checkpoint/checkpoint.js";
+import { parseTrust } from "../checkpoint/trust.js";
+import { LoggedTimesReply } from "../client/api.js";
+import { httpSource } from "../client/log-source.js";
+import type { Transport } from "../client/transport.js";
+import { equalBytes } from "../crypto/bytes.js";
+import { awaitedLater, CounterfoilError, present, rethrowIfBug } from "../errors.js";
+import { replaceFile, syncFolder } from "../keyfile/files.js";
+import { loadSigner } from "../keyfile/keys.js";
+import { readUnbroken } from "../ledger/head.js";
+import type { Paths } from "../ledger/paths.js";
+import { TILE_WIDTH } from "../merkle/tile.js";
+import { readStopped } from "../store/level-copy.js";
+import {
+  checkBackup,
+  type Copy,
+  type Entries,
+  formatBackup,
+  type OnProgress,
+  openBackup,
+} from "./backup-file.js";
+import { signedIn, storedEntries } from "./stored.js";
+
+/** Entry bundles that are being fetched while an earlier one is written. */
+const BUNDLES_AHEAD = 4;
+
+/** The file replaces what is at `out` only once it has been synced, read back and verified. */
+export async function writeBackup(copy: Copy, out: string, onProgress: OnProgress): Promise<void> {
+  if ((await stat(out).catch(() => undefined))?.isFile() === false)
+    throw new CounterfoilError(
+      "usage",
+      `${out} is not a file, and a backup must be read back to be verified`,
+    );
+  const path = existsSync(out) ? await realpath(out) : out;
+  async function* entries(): Entries {
+    let done = 0;
+    for await (const some of copy.entries()) {
+      yield some;
+      onProgress((done += some.length), copy.head.size);
+    }
+  }
+  const check = async (written: string) => {
+    await checkBackup(await openBackup(written)).catch((error: unknown) => {
+      rethrowIfBug(error);
+      throw new CounterfoilError(
+        error.code,
+        `what was copied fails its check, so ${out} is as it was: ${error.message}`,
+      );
+    });
+  };
+  // It holds no secret, but what entries say is for readers only.
+  await replaceFile(path, formatBackup({ ...copy, entries }), { mode: 0o600, check });
+  await syncFolder(dirname(path));
+}
+
+/** A running ledger at a checkpoint that the caller has verified. The entries under it never change. */
+export function servedCopy(transport: Transport, head: SignedHead, trust: string): Copy {
+  async function* entries(): Entries {
+    const tree = await ServedTree.open(httpSource(transport), head);
+    async function load(from: number) {
+      const path = `v1/logged-times?from=${from}&to=${Math.min(from + TILE_WIDTH, head.size)}`;
+      const [leaves, { times }] = await Promise.all([
+        tree.entries(from / TILE_WIDTH),
+        transport.json(LoggedTimesReply, { path, asReader: true }),
+      ]);
+      return leaves.map((leaf, i) => ({ leaf, loggedAt: times[i] ?? NaN }));
+    }
+    const ahead = [];
+    for (let from = 0; from < head.size; from += TILE_WIDTH)
+      if (ahead.push(awaitedLater(load(from))) > BUNDLES_AHEAD) yield await present(ahead.shift());
+    for (const loading of ahead) yield await loading;
+  }
+  return { head, trust, entries };
+}
+
+/**
+ * Lends what a stopped ledger has, even one that will not start: all up to any commit that it lost. `signed` is the
+ * size in last-checkpoint, if that can be read.
+ */
+export async function withStoppedCopy<T>(
+  paths: Paths,
+  trust: string,
+  work: (copy: Copy, signed: number | undefined) => Promise<T>,
+): Promise<T> {
+  const { publicKey } = existsSync(paths.logKey)
+    ? await loadSigner(paths.logKey)
+    : present(parseTrust(trust).logs[0]).key;
+  return readStopped(paths.data, async (store) => {
+    const { head: stored } = await readUnbroken(store, publicKey);
+    const { signed, cosigned } = await signedIn(paths, publicKey);
+    // A head that a crash kept out of last-checkpoint was never shown, and must not be shown here.
+    const newest = signed && signed.size < stored.size ? signed : stored;
+    const head = cosigned && equalBytes(cosigned.root, newest.root) ? cosigned : newest;
+    return work({ head, trust, entries: () => storedEntries(store, 0, head.size) }, signed?.size);
+  });
+}

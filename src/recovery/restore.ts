@@ -1,0 +1,146 @@
+import { existsSync } from "node:fs";
+import { mkdir, readdir, rename, rm } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { openSignedHead, type SignedHead } from "../checkpoint/checkpoint.js";
+import { ED25519, noteKey } from "../checkpoint/note.js";
+import type { Trust } from "../checkpoint/trust.js";
+import { equalBytes, hex, utf8 } from "../crypto/bytes.js";
+import { randomBytes, type Signer } from "../crypto/index.js";
+import { CounterfoilError, within } from "../errors.js";
+import { createFile, syncFolder } from "../keyfile/files.js";
+import { loadSigner } from "../keyfile/keys.js";
+import { checkOrigin, createData, MAX_ORIGIN_BYTES } from "../ledger/folder.js";
+import { type Paths, pathsIn } from "../ledger/paths.js";
+import { checkBackup, type Copy, type OnProgress } from "./backup-file.js";
+import { unusedPath } from "./paths.js";
+import { rebuild } from "./rebuild.js";
+import { signedIn } from "./stored.js";
+import { createSuccessor, type Successor } from "./successor.js";
+import { writeTiles } from "./tile-folder.js";
+
+export interface RestoreOptions {
+  /** Any but the backup's own asks for a successor. */
+  origin?: string | undefined;
+  admin?: Signer | undefined;
+  onProgress: OnProgress;
+}
+
+export interface Restored {
+  head: SignedHead;
+  succession?: Pick<Successor, "signers"> & {
+    /** Why the old log could not go on. */
+    reason: string;
+    /** The newest that it is known to have signed. */
+    last: SignedHead;
+    /** Where its history is. */
+    predecessor: string;
+  };
+}
+
+/** Into a folder that has no data. Nothing in it is changed until the new data is whole. */
+export async function restore(backup: Copy, dir: string, options: RestoreOptions): Promise<Restored> {
+  const paths = pathsIn(dir);
+  if (existsSync(paths.data) && (await readdir(paths.data)).length > 0) {
+    throw new CounterfoilError(
+      "bad_folder",
+      `${paths.data} exists, and restore replaces nothing. "counterfoil fsck" may mend it; ` +
+        "otherwise stop the ledger and move that aside",
+    );
+  }
+  if (options.origin !== undefined) checkOrigin(options.origin);
+  const { head } = backup;
+  const { last, doubt } = await judge(paths, head);
+  const reason =
+    doubt ?? ((options.origin ?? head.origin) === head.origin ? undefined : "you named another origin");
+  await checkBackup(backup);
+  const onProgress = (done: number) => options.onProgress(Math.min(done, head.size), head.size);
+
+  await mkdir(dir, { recursive: true });
+  // Not recursive, so that of two restores at once, one fails here.
+  await mkdir(paths.restoring, { mode: 0o700 }).catch((cause: unknown) => {
+    if (!existsSync(paths.restoring)) throw cause;
+    const message = `${paths.restoring} exists; if no other restore is running, remove it`;
+    throw new CounterfoilError("bad_folder", message, { cause });
+  });
+  const staged = pathsIn(paths.restoring);
+  try {
+    if (reason === undefined) {
+      const store = await createData(staged.data);
+      const entries = backup.entries();
+      await rebuild(store, { origin: head.origin, entries, headOf: () => last, onProgress }).finally(() =>
+        store.close(),
+      );
+      if (!existsSync(paths.trust)) await createFile(paths.trust, backup.trust, 0o644);
+      await rename(staged.data, paths.data);
+      return { head };
+    }
+
+    const { origin = successorOrigin(head.origin), admin } = options;
+    const { signers, ...successor } = await createSuccessor(paths.restoring, {
+      backup,
+      last,
+      origin,
+      admin,
+      onProgress,
+    });
+    const predecessor = await retire(backup, dir);
+    for (const part of ["trust", "secrets", "data"] as const) await rename(staged[part], paths[part]);
+    return { ...successor, succession: { signers, reason, last, predecessor } };
+  } finally {
+    await rm(paths.restoring, { recursive: true, force: true });
+    await Promise.all([dir, dirname(dir)].map(syncFolder));
+  }
+}
+
+/** The old log may go on only if its own folder shows that the backup's checkpoint is the last that it signed. */
+async function judge(
+  paths: Paths,
+  head: SignedHead,
+): Promise<{ last: SignedHead; doubt: string | undefined }> {
+  if (!existsSync(paths.logKey)) return { last: head, doubt: "the folder does not have the log's key" };
+  const { publicKey } = await loadSigner(paths.logKey);
+  const trust: Pick<Trust, "logs"> = { logs: [{ key: noteKey(head.origin, ED25519, publicKey) }] };
+  const belongs = () => openSignedHead(head.note, trust);
+  within(`${paths.logKey} is the key of another log; restore into another --dir`, belongs, "bad_folder");
+
+  const { signed, cosigned } = await signedIn(paths, publicKey);
+  // Of equal sizes last-checkpoint's wins, which has only the log's own lines, as a stored checkpoint must.
+  const last = [cosigned, signed].reduce<SignedHead>(
+    (most, each) => (each && each.size >= most.size ? each : most),
+    head,
+  );
+
+  if (last.size > head.size)
+    return { last, doubt: `it has signed ${last.size} entries, and the backup has ${head.size}` };
+  if (!signed?.isWhole) return { last, doubt: "last-checkpoint is missing or damaged" };
+  // One that is older than the backup is a stale copy, and shows nothing.
+  if (!equalBytes(signed.root, head.root))
+    return { last, doubt: "last-checkpoint is not the backup's checkpoint" };
+  return {
+    last,
+    doubt: existsSync(paths.conflict)
+      ? `${paths.conflict} shows that its key signed another tree`
+      : undefined,
+  };
+}
+
+/** Keeps the old log's history and files where they can be audited, but not served. */
+async function retire(backup: Copy, dir: string): Promise<string> {
+  const predecessor = unusedPath(join(dir, "predecessor"));
+  const [paths, retired] = [pathsIn(dir), pathsIn(predecessor)];
+  await mkdir(predecessor, { mode: 0o700 });
+  await writeTiles(predecessor, backup);
+  if (existsSync(paths.logKey)) await rename(paths.logKey, `${paths.logKey}.retired`);
+  for (const part of ["secrets", "trust", "cosigned", "conflict"] as const)
+    if (existsSync(paths[part])) await rename(paths[part], retired[part]);
+  if (!existsSync(retired.trust)) await createFile(retired.trust, backup.trust, 0o644);
+  await syncFolder(predecessor);
+  return predecessor;
+}
+
+/** Random, since two restores of one backup must not share an origin. It replaces an earlier such ending. */
+function successorOrigin(origin: string): string {
+  const stem = Array.from(origin.replace(/~[0-9a-f]{8}$/, ""));
+  while (utf8(stem.join("")).length > MAX_ORIGIN_BYTES - 9) stem.pop();
+  return `${stem.join("")}~${hex.encode(randomBytes(4))}`;
+}

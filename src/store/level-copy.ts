@@ -1,0 +1,88 @@
+import { existsSync } from "node:fs";
+import { copyFile, link, mkdtemp, readdir, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { messageOf } from "../errors.js";
+import { claim, openDatabase, readsOf } from "./level-database.js";
+import { damagedTables, ifGone } from "./level-table.js";
+import type { Reads } from "./store.js";
+
+// Opening a LevelDB changes it. It keeps what it can read of the write-ahead file and deletes that file, deletes the
+// tables that a damaged manifest does not name, and compacts damaged tables into new ones with good checksums.
+// So whatever may be damaged is opened as a copy, made of hard links, and the original stays as it was found.
+
+const PREFIX = "copy-";
+
+type Work<T> = (copy: Reads) => Promise<T>;
+
+interface CopyOptions {
+  /** The copy shares the original's lock, and so keeps every other process out. Not for one that holds it already. */
+  locks: boolean;
+  without?: ReadonlyMap<string, unknown>;
+  /** If CURRENT is lost, take the newest manifest. */
+  findsManifest?: boolean;
+}
+
+async function withCopy<T>(folder: string, options: CopyOptions, work: Work<T>): Promise<T> {
+  const copy = await mkdtemp(join(folder, PREFIX));
+  try {
+    if (options.locks) await writeFile(join(folder, "LOCK"), "", { flag: "a" });
+    const names = await readdir(folder);
+    for (const name of names) await add(folder, name, copy, options).catch(ifGone);
+    const manifest = names
+      .filter((name) => /^MANIFEST-\d+$/.test(name))
+      .sort()
+      .at(-1);
+    if (options.findsManifest && manifest && !existsSync(join(copy, "CURRENT")))
+      await writeFile(join(copy, "CURRENT"), `${manifest}\n`);
+    const db = await openDatabase(copy, { name: folder });
+    return await work(readsOf(db)).finally(() => db.close());
+  } finally {
+    await rm(copy, { recursive: true, force: true });
+  }
+}
+
+/** LevelDB may write a manifest or a table under a name that is taken, and would write through a link. */
+async function add(folder: string, name: string, copy: string, { locks, without }: CopyOptions) {
+  const from = join(folder, name);
+  if (/^(CURRENT|MANIFEST-\d+)$/.test(name)) return copyFile(from, join(copy, name));
+  if (name === "LOCK" ? !locks : !/^\d+\.(log|ldb)$/.test(name) || without?.has(name)) return;
+  // It reads tables under their old extension too, and never writes one.
+  const to = join(copy, name.replace(/\.ldb$/, ".sst"));
+  // Some file systems have no links.
+  await link(from, to).catch(() => copyFile(from, to));
+}
+
+/**
+ * Throws unless the tables pass their checksums, up to `bytes` of them, and a copy opens and passes `vet`.
+ * The caller has claimed the folder.
+ */
+export async function tryOpening(
+  folder: string,
+  { bytes, locks }: { bytes: number; locks: boolean },
+  vet: Work<unknown>,
+): Promise<void> {
+  // A crash can leave a table unfinished. If the database opens without it, it was no part of it.
+  const without = await damagedTables(folder, bytes);
+  await withCopy(folder, { locks, without }, vet).catch((error: unknown) => {
+    throw [...without].find(([name]) => messageOf(error).includes(name))?.[1] ?? error;
+  });
+}
+
+/** Reads a stopped database, however damaged, and changes none of its files. Nothing else can open it meanwhile. */
+export async function readStopped<T>(folder: string, work: Work<T>): Promise<T> {
+  const release = claim(folder);
+  return withCopy(folder, { locks: true, findsManifest: true }, work).finally(release);
+}
+
+/** Throws unless every table of a stopped database passes its checksums, and it opens. */
+export async function checkFiles(folder: string): Promise<void> {
+  const release = claim(folder);
+  await tryOpening(folder, { bytes: Infinity, locks: true }, () => Promise.resolve()).finally(release);
+}
+
+/** Those that a killed process left. Call it with the lock held. */
+export async function removeCopies(folder: string): Promise<void> {
+  for (const name of await readdir(folder))
+    if (name.startsWith(PREFIX))
+      await rm(join(folder, name), { recursive: true, force: true, maxRetries: 3 });
+}

@@ -1,0 +1,111 @@
+import { readdir, readFile, stat } from "node:fs/promises";
+import { join } from "node:path";
+import crc32c from "crc-32/crc32c.js";
+import { uncompress } from "snappyjs";
+import { CounterfoilError } from "../errors.js";
+
+// LevelDB writes a checksum after each block of a table, but `level` never has it read them. A flipped bit then comes
+// back as data, or as a missing key, which no check of what was returned can notice. So they are read here.
+// The layout is that of LevelDB's doc/table_format.md.
+
+const FOOTER_BYTES = 48;
+const MAGIC = 0xdb4775248b80fb57n;
+/** After each block: how it is compressed, and the checksum. */
+const TRAILER_BYTES = 5;
+const SNAPPY = 1;
+const BLOCKS_PER_STEP = 256;
+
+interface Handle {
+  offset: number;
+  size: number;
+}
+
+/** Yields after about a millisecond's work. A file that compaction has just removed passes. */
+export async function* checkTable(path: string): AsyncGenerator<void> {
+  const damaged = (why: string) => new CounterfoilError("damaged", `${path} is damaged: ${why}`);
+  const file = await readFile(path).catch((error: unknown) => {
+    if ((error as { code?: string }).code === "EIO") throw damaged("the disk cannot read it");
+    ifGone(error);
+  });
+  if (!file) return;
+  if (file.length < FOOTER_BYTES || file.readBigUInt64LE(file.length - 8) !== MAGIC)
+    throw damaged("it does not end as a table does");
+
+  const check = ({ offset, size }: Handle) => {
+    const isInside = offset + size + TRAILER_BYTES <= file.length;
+    const crc = crc32c.buf(file.subarray(offset, offset + size + 1));
+    const masked = (((crc >>> 15) | (crc << 17)) + 0xa282ead8) >>> 0;
+    if (!isInside || masked !== file.readUInt32LE(offset + size + 1))
+      throw damaged(`the block at byte ${offset} fails its checksum`);
+  };
+
+  // The footer names two indexes: of the filter, and of the data.
+  const footer = new Cursor(file.subarray(-FOOTER_BYTES));
+  for (const index of [footer.handle(), footer.handle()]) {
+    check(index);
+    const stored = file.subarray(index.offset, index.offset + index.size);
+    const isCompressed = file[index.offset + index.size] === SNAPPY;
+    for (const [i, block] of handlesIn(isCompressed ? uncompress(stored) : stored).entries()) {
+      check(block);
+      if (i % BLOCKS_PER_STEP === 0) yield;
+    }
+  }
+}
+
+/** By name. It checks those that changed last, until it has read `bytes`. An unfinished table counts as damaged. */
+export async function damagedTables(folder: string, bytes: number): Promise<Map<string, CounterfoilError>> {
+  const tables = [];
+  for (const name of await readdir(folder)) {
+    const stats = name.endsWith(".ldb") && (await stat(join(folder, name)).catch(ifGone));
+    if (stats) tables.push({ name, stats });
+  }
+  const damaged = new Map<string, CounterfoilError>();
+  for (const { name, stats } of tables.sort((a, b) => b.stats.mtimeMs - a.stats.mtimeMs)) {
+    try {
+      for (const steps = checkTable(join(folder, name)); !(await steps.next()).done;);
+    } catch (error) {
+      if (!(error instanceof CounterfoilError)) throw error;
+      damaged.set(name, error);
+    }
+    if ((bytes -= stats.size) <= 0) break;
+  }
+  return damaged;
+}
+
+export function ifGone(error: unknown): undefined {
+  if ((error as { code?: string }).code === "ENOENT") return undefined;
+  throw error;
+}
+
+/** The values of an index block. Its rows are followed by 32-bit offsets, and then by the count of those. */
+function handlesIn(block: Buffer): Handle[] {
+  const end = block.length - 4 * (block.readUInt32LE(block.length - 4) + 1);
+  const handles = [];
+  for (const rows = new Cursor(block); rows.at < end;) {
+    const [, keyLength] = [rows.varint(), rows.varint(), rows.varint()];
+    rows.at += keyLength;
+    handles.push(rows.handle());
+  }
+  return handles;
+}
+
+class Cursor {
+  at = 0;
+  readonly #bytes: Uint8Array;
+
+  constructor(bytes: Uint8Array) {
+    this.#bytes = bytes;
+  }
+
+  varint(): number {
+    for (let value = 0, scale = 1; ; scale *= 128) {
+      const byte = this.#bytes[this.at++] ?? 0;
+      value += (byte % 128) * scale;
+      if (byte < 128) return value;
+    }
+  }
+
+  handle(): Handle {
+    return { offset: this.varint(), size: this.varint() };
+  }
+}
