@@ -57,7 +57,8 @@ export function areInConflict(older: TreeHead, newer: TreeHead, proof: Proof): b
  * so every failure is of the kind "unchecked".
  */
 export function verifyConflict(text: string, trust: Trust): ProvedConflict {
-  return readConflict(parseJsonText(text), trust);
+  const value = within(UNPROVED, () => parseJsonText(text), "conflict_unproved");
+  return readConflict(value, trust);
 }
 
 export function readConflict(value: Json, trust: Pick<Trust, "logs">): ProvedConflict {

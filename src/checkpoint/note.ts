@@ -33,7 +33,8 @@ export interface Note {
 }
 
 export function isKeyName(name: string): boolean {
-  return /^[^\p{White_Space}\p{Cc}\p{Cs}+]+$/u.test(name);
+  // A Unicode pattern that spanned the name would use stack for each character, and a trust file has no limit.
+  return name !== "" && !/[\p{White_Space}\p{Cc}\p{Cs}+]/u.test(name);
 }
 
 export function noteKey(name: string, type: number, publicKey: Uint8Array): NoteKey {

@@ -1,4 +1,4 @@
-import { equalBytes } from "../crypto/bytes.js";
+import { base64 } from "../crypto/bytes.js";
 import { CounterfoilError, quote, within } from "../errors.js";
 import { ED25519, formatVerifierKey, type NoteKey, parseVerifierKey } from "./note.js";
 
@@ -38,12 +38,16 @@ export function wordsOf(line: string): string[] {
   return line.trim().split(/[ \t]+/);
 }
 
+/** What the lines so far have used, so that no line has to search those before it. */
+type Taken = Record<"keys" | "names" | "members", Set<string>>;
+
 export function parseTrust(text: string): Trust {
   const trust: Trust = { logs: [], witnesses: [], groups: [], quorum: "" };
+  const taken: Taken = { keys: new Set(), names: new Set(), members: new Set() };
   text.split(LINE_END).forEach((line, i) => {
     const [keyword = "", ...fields] = wordsOf(line);
     if (keyword === "" || keyword.startsWith("#")) return;
-    within(`line ${i + 1} of the trust file`, () => addLine(trust, keyword, fields), "usage");
+    within(`line ${i + 1} of the trust file`, () => addLine(trust, taken, keyword, fields), "usage");
   });
   if (trust.logs.length === 0) throw invalid('the trust file has no "log" line');
   if (trust.quorum === "")
@@ -51,31 +55,30 @@ export function parseTrust(text: string): Trust {
   return trust;
 }
 
-function addLine(trust: Trust, keyword: string, fields: string[]): void {
+function addLine(trust: Trust, taken: Taken, keyword: string, fields: string[]): void {
   const [first = "", second = "", ...rest] = fields;
   if (keyword === "log" && fields.length <= 2) {
-    const key = newKey(trust, first);
+    const key = newKey(taken, first);
     if (key.type !== ED25519) throw invalid("a log needs an Ed25519 key (type 0x01)");
     trust.logs.push({ key, url: fields[1] });
   } else if (keyword === "witness" && fields.length <= 3) {
-    const key = newKey(trust, second);
+    const key = newKey(taken, second);
     if (key.type === ED25519)
       throw invalid("a witness needs a cosignature key (type 0x04 or 0x06), not a log's");
-    trust.witnesses.push({ name: newName(trust, first), key, url: rest[0] });
+    trust.witnesses.push({ name: newName(taken, first), key, url: rest[0] });
   } else if (keyword === "group" && rest.length > 0) {
     const needed =
       second === "all" ? rest.length : second === "any" ? 1 : /^[1-9]\d*$/.test(second) ? Number(second) : 0;
     if (needed === 0 || needed > rest.length)
       throw invalid(`a group needs all, any, or 1 to ${rest.length} members`);
-    const taken = new Set(trust.groups.flatMap((group) => group.members));
     for (const member of rest) {
-      if (taken.has(knownName(trust, member))) throw invalid(`${quote(member)} is a member twice`);
-      taken.add(member);
+      if (taken.members.has(knownName(taken, member))) throw invalid(`${quote(member)} is a member twice`);
+      taken.members.add(member);
     }
-    trust.groups.push({ name: newName(trust, first), needed, members: rest });
+    trust.groups.push({ name: newName(taken, first), needed, members: rest });
   } else if (keyword === "quorum" && fields.length === 1) {
     if (trust.quorum !== "") throw invalid('there is a second "quorum" line');
-    trust.quorum = first === "none" ? first : knownName(trust, first);
+    trust.quorum = first === "none" ? first : knownName(taken, first);
   } else {
     throw invalid(
       "expected log VKEY [URL], witness NAME VKEY [URL], group NAME all|any|K MEMBER..., or quorum NAME",
@@ -84,25 +87,22 @@ function addLine(trust: Trust, keyword: string, fields: string[]): void {
 }
 
 /** No key is listed twice, so no party counts twice and a log's own time line never counts as a witness. */
-function newKey(trust: Trust, text: string): NoteKey {
+function newKey({ keys }: Taken, text: string): NoteKey {
   const key = parseVerifierKey(text);
-  if ([...trust.logs, ...trust.witnesses].some((listed) => equalBytes(listed.key.publicKey, key.publicKey))) {
+  if (keys.size === keys.add(base64.encode(key.publicKey)).size) {
     throw invalid("this public key is already listed; logs and witnesses each need their own");
   }
   return key;
 }
 
-function isDefined(trust: Trust, name: string): boolean {
-  return [...trust.witnesses, ...trust.groups].some((listed) => listed.name === name);
-}
-
-function newName(trust: Trust, name: string): string {
-  if (name === "none" || isDefined(trust, name)) throw invalid(`the name ${quote(name)} is taken`);
+function newName({ names }: Taken, name: string): string {
+  if (name === "none" || names.has(name)) throw invalid(`the name ${quote(name)} is taken`);
+  names.add(name);
   return name;
 }
 
-function knownName(trust: Trust, name: string): string {
-  if (!isDefined(trust, name)) throw invalid(`${quote(name)} is not a witness or group defined above`);
+function knownName({ names }: Taken, name: string): string {
+  if (!names.has(name)) throw invalid(`${quote(name)} is not a witness or group defined above`);
   return name;
 }
 

@@ -23,6 +23,9 @@ const Signed = v.object({
 /** Newer releases sign these where they are not empty. Older ones never do. */
 const LATER_FIELDS = ["policy_version", "attempt_id"];
 
+/** NFC takes quadratic time on a run of combining characters, and comes before any signature is checked. */
+const MAX_NFC_LENGTH = 1024;
+
 export function openNobulex(given: JsonObject): Opened {
   const { signature: sig = null, signer_public_key: key = null, metadata } = given;
   if (textIn(key)?.length === 130) throw unsupported("a nobulex receipt signed with ES256");
@@ -80,11 +83,15 @@ function checkActionRef({
         timestamp_ms,
       }),
     ) === action_ref;
-  if (!isOf(String) && !isOf((text) => text.normalize()))
+  if (!isOf(String) && !isOf(composed))
     throw new CounterfoilError(
       "malformed",
       '"action_ref" is not the hash of this action: one of them was changed',
     );
+}
+
+function composed(text: string): string {
+  return text.length > MAX_NFC_LENGTH ? text : text.normalize();
 }
 
 /** The receipt inside a link of nobulex's chain, if `value` is one. Anyone can compute a link, so none is kept. */
