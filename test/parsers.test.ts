@@ -202,10 +202,12 @@ describe("entries", () => {
     await survives(fc.oneof(...mutants), async ([fields, sign]) => append(bytesOf(await sign(fields))));
   });
 
-  test("a nobulex action is brought to NFC only where its text is short", async () => {
+  test("a nobulex action is brought to NFC only where no run of non-ASCII text is long", async () => {
     const withMarks = (count: number) =>
-      nobulex({ ...sent, scope: `e${"\u0301".repeat(count)}` }, (text) => text.normalize());
-    const [short, long] = [await withMarks(1023), await withMarks(1024)];
+      nobulex({ ...sent, scope: `${"long ".repeat(999)}e${"\u0301".repeat(count)}` }, (text) =>
+        text.normalize(),
+      );
+    const [short, long] = [await withMarks(1024), await withMarks(1025)];
     expect(append(bytesOf(short))).toBe(digest(short));
     expect(thrownBy(() => append(bytesOf(long)))).toMatchObject({ code: "malformed" });
   });

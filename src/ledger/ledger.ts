@@ -150,15 +150,20 @@ export class Ledger {
     this.#upkeep.distrust(error);
   }
 
+  /** Throws as `append` would for a request of this size. */
+  requireRoom(entries: number, bytes: number): void {
+    if (this.halt) throw this.halt;
+    if (!this.#appends.hasRoomFor(entries, bytes))
+      throw new CounterfoilError("overloaded", "the ledger's queue is full; try again shortly");
+  }
+
   /**
    * Logs JSON texts in the order given, and answers each with a proof or its refusal.
    * If it throws, some of them may have been logged; sending them again is always safe.
    */
   async append(items: readonly Uint8Array[], watch?: Watch): Promise<Appended> {
-    if (this.halt) throw this.halt;
     const bytes = items.reduce((sum, item) => sum + item.length, 0);
-    if (!this.#appends.hasRoomFor(items.length, bytes))
-      throw new CounterfoilError("overloaded", "the ledger's queue is full; try again shortly");
+    this.requireRoom(items.length, bytes);
     return this.#appends.run(items.length, bytes, async () => {
       const placed = await this.#place(items, watch).finally(() => this.#witnessing.grew());
       const { head } = this.#log;
@@ -222,7 +227,7 @@ export class Ledger {
     };
     try {
       for (const slice of slicesOf(items)) {
-        if (checking.length === this.#pool.capacity) await checking.shift();
+        while (checking.length >= this.#pool.share) await checking.shift();
         checking.push(awaitedLater(this.#pool.check(slice).then(place(slice), fail)));
       }
       await Promise.all(checking);

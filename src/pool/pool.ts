@@ -12,6 +12,7 @@ const SLICE_BYTES = 128 << 10;
 const SLICES_PER_BUSY_JOB = 4;
 /** One running and one at hand, so a thread never waits for the main one. */
 const JOBS_PER_THREAD = 2;
+const CROWDED = 12;
 /** About as many as one main thread can serve. */
 const MAX_THREADS = 8;
 
@@ -54,8 +55,8 @@ export function slicesOf(items: readonly Uint8Array[]): Uint8Array[][] {
  * overtake each other, so would a chain's receipts, and each would open a gap for the next commit to close.
  */
 export class CheckPool {
-  /** How many slices keep every thread busy. A caller that submits no more at once never delays others by more. */
-  readonly capacity: number;
+  /** How many slices keep every thread busy. */
+  readonly #capacity: number;
   readonly #keys: KeyTable;
   /** A thread that died leaves a hole, which the next job fills. */
   readonly #threads: (Thread | undefined)[];
@@ -65,9 +66,14 @@ export class CheckPool {
   constructor(keys: KeyTable, threads = Math.min(availableParallelism(), MAX_THREADS)) {
     if (!Number.isInteger(threads) || threads < 1)
       throw new CounterfoilError("usage", "threads must be 1 or more");
-    this.capacity = threads * JOBS_PER_THREAD;
+    this.#capacity = threads * JOBS_PER_THREAD;
     this.#keys = keys;
     this.#threads = Array.from({ length: threads }, (_, slot) => this.#start(slot));
+  }
+
+  /** How many slices a caller should have here at once: one, when so many wait that a newcomer would wait long. */
+  get share(): number {
+    return this.#waiting.length > CROWDED * this.#capacity ? 1 : this.#capacity;
   }
 
   check(items: readonly Uint8Array[]): Promise<(Checked | Refused)[]> {
@@ -107,7 +113,7 @@ export class CheckPool {
    * do too, which makes for larger commits; behind a short one they are spread over the threads.
    */
   #takeJob(): Slice[] {
-    const slices = this.#waiting.length > this.capacity ? SLICES_PER_BUSY_JOB : 1;
+    const slices = this.#waiting.length > this.#capacity ? SLICES_PER_BUSY_JOB : 1;
     let entries = 0;
     let bytes = 0;
     const overflow = this.#waiting.findIndex(({ items }, i) => {

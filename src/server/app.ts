@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import swagger from "@fastify/swagger";
 import type { FastifyInstance } from "fastify";
 import * as v from "valibot";
@@ -38,7 +39,7 @@ export async function createApp(ledger: Ledger, options: AppOptions): Promise<Fa
   app.setSerializerCompiler(() => (data) => JSON.stringify(data));
 
   const toldAt = { overloaded: -Infinity, rate_limited: -Infinity };
-  app.setErrorHandler((error, request, reply) => {
+  app.setErrorHandler(async (error, request, reply) => {
     const failure = describeError(error);
     const { code } = failure;
     metrics.countError(code);
@@ -51,6 +52,8 @@ export async function createApp(ledger: Ledger, options: AppOptions): Promise<Fa
         options.onShedding?.(code, sourceOf(request));
       }
     }
+    // Or its sender need only connect anew to have more of its entries checked.
+    if (code === "rate_limited") await sleep(RETRY_AFTER_MS / 2);
     return sendFailure(reply, failure);
   });
   app.setNotFoundHandler(({ method, url }, reply) =>

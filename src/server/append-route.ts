@@ -15,6 +15,7 @@ import { ERROR_RESPONSE, jsonSchema, response } from "./route.js";
 const NDJSON = "application/x-ndjson";
 /** Bytes scanned before other requests get a turn. */
 const SCAN_BYTES = 256 << 10;
+const USUAL_RECEIPT_BYTES = 512;
 
 const Receipt = v.pipe(
   v.looseObject({ signature: v.union([v.looseObject({ alg: v.string(), sig: v.string() }), v.string()]) }),
@@ -66,6 +67,8 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
       if ((headers["content-encoding"] ?? "identity") !== "identity") {
         throw new CounterfoilError("usage", "the body must not be compressed");
       }
+      // Before it is split, which under a flood would be most of the work.
+      ledger.requireRoom(body.length / USUAL_RECEIPT_BYTES, body.length);
       const lines = headers["content-type"]?.toLowerCase().startsWith(NDJSON) ?? false;
       const items = lines || startsArray(body) ? await split(body, lines) : undefined;
       // From here the ledger's own queue bounds it.

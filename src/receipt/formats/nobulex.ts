@@ -23,8 +23,11 @@ const Signed = v.object({
 /** Newer releases sign these where they are not empty. Older ones never do. */
 const LATER_FIELDS = ["policy_version", "attempt_id"];
 
-/** NFC takes quadratic time on a run of combining characters, and comes before any signature is checked. */
-const MAX_NFC_LENGTH = 1024;
+/**
+ * NFC takes quadratic time on a run of combining characters, and comes before any signature is checked.
+ * No run goes past an ASCII character.
+ */
+const MAX_NFC_RUN = 1024;
 
 export function openNobulex(given: JsonObject): Opened {
   const { signature: sig = null, signer_public_key: key = null, metadata } = given;
@@ -91,7 +94,7 @@ function checkActionRef({
 }
 
 function composed(text: string): string {
-  return text.length > MAX_NFC_LENGTH ? text : text.normalize();
+  return text.match(/[^\0-\x7f]+/g)?.some((run) => run.length > MAX_NFC_RUN) ? text : text.normalize();
 }
 
 /** The receipt inside a link of nobulex's chain, if `value` is one. Anyone can compute a link, so none is kept. */
