@@ -2,7 +2,6 @@ import {
   existsSync,
   readdirSync,
   readFileSync,
-  renameSync,
   rmSync,
   statSync,
   truncateSync,
@@ -175,10 +174,7 @@ describe("restore keeps the origin", () => {
 
 test("from an older backup, a successor takes over, and the gateway's own file brings back the rest", async () => {
   const [retired, admin2] = [testKey("retired"), testKey("second admin")];
-  const { cli, cwd, save, dir, ledger, client, admin, trust, paths, stop } = await withLedger([
-    gateway,
-    retired,
-  ]);
+  const { cli, save, dir, ledger, client, admin, trust, paths, stop } = await withLedger([gateway, retired]);
   const reader = newReaderToken();
   await client.administer(addKey(approver, { role: "approver" }), admin);
   await client.administer(addKey(admin2, { role: "admin" }), admin);
@@ -199,7 +195,7 @@ test("from an older backup, a successor takes over, and the gateway's own file b
     readFileSync(paths.logKey),
   ];
   await stop();
-  renameSync(paths.data, join(cwd, "lost"));
+  loseData(dir);
 
   const { stdout } = await cli("restore backup.gz --origin ledger.example/second");
   expect(stdout).toMatch(
@@ -211,8 +207,7 @@ test("from an older backup, a successor takes over, and the gateway's own file b
   });
   expect(readFileSync(join(dir, "predecessor/trust.policy"), "utf8")).toBe(trust);
   expect(readFileSync(paths.logKey)).not.toEqual(oldKey);
-  renameSync(join(cwd, "lost"), join(dir, "predecessor/data"));
-  await expect(openLedger(join(dir, "predecessor"))).rejects.toThrow("no log key");
+  expect(readFileSync(`${paths.logKey}.predecessor`)).toEqual(oldKey);
 
   const next = await startLedger({ dir });
   expect(await (await next.get("/v1/entries/0")).json()).toMatchObject({

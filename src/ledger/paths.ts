@@ -14,8 +14,6 @@ export function pathsIn(dir: string) {
     data: join(dir, "data"),
     /** Among the data, so that it goes where that goes. */
     damage: join(dir, "data", "DAMAGED"),
-    /** Where fsck and restore work. */
-    rebuilding: join(dir, "data.rebuilding"),
     restoring: join(dir, "restoring"),
     secrets,
     logKey: join(secrets, "log.key"),

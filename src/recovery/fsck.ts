@@ -1,4 +1,6 @@
-import { rename, rm } from "node:fs/promises";
+import { lstatSync } from "node:fs";
+import { realpath, rename, rm } from "node:fs/promises";
+import { dirname } from "node:path";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { ED25519, noteKey } from "../checkpoint/note.js";
 import { equalBytes, readUint64 } from "../crypto/bytes.js";
@@ -47,14 +49,17 @@ export interface Verdict {
 /** Builds the store anew from its entries, beside the old one, and compares. Only `reindex` changes any data. */
 export async function fsck(dir: string, options: FsckOptions): Promise<Verdict> {
   const paths = requireLedger(dir);
+  // A link to another disk stays one.
+  const data = lstatSync(paths.data).isSymbolicLink() ? await realpath(paths.data) : paths.data;
+  const rebuilding = `${data}.rebuilding`;
   const problems = new Problems();
   let head: SignedHead | undefined;
   let kept: string | undefined;
-  const removeRebuilt = () => rm(paths.rebuilding, { recursive: true, force: true });
+  const removeRebuilt = () => rm(rebuilding, { recursive: true, force: true });
 
   async function check(stored: Reads): Promise<void> {
     await removeRebuilt();
-    const rebuilt = await createData(paths.rebuilding);
+    const rebuilt = await createData(rebuilding);
     try {
       head = await replay(paths, stored, rebuilt, problems, options).catch(
         problems.note(...UNREADABLE, "bad_folder"),
@@ -64,11 +69,11 @@ export async function fsck(dir: string, options: FsckOptions): Promise<Verdict> 
       await rebuilt.close();
     }
     if (head && options.reindex) {
-      kept = unusedPath(`${paths.data}.old`);
-      await rename(paths.data, kept);
+      kept = unusedPath(`${data}.old`);
+      await rename(data, kept);
       // A crash here leaves a folder with no data, which does not start; either copy can be put in its place.
-      await rename(paths.rebuilding, paths.data);
-      await Promise.all([syncFolder(dir), removeCopies(kept)]);
+      await rename(rebuilding, data);
+      await Promise.all([syncFolder(dirname(data)), removeCopies(kept)]);
     } else if (problems.found.size === 0) {
       await rm(paths.damage, { force: true });
     }

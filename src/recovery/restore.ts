@@ -1,6 +1,6 @@
-import { existsSync } from "node:fs";
-import { mkdir, readdir, rename, rm } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { existsSync, lstatSync } from "node:fs";
+import { mkdir, readFile, rename, rm } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
 import { openSignedHead, type SignedHead } from "../checkpoint/checkpoint.js";
 import { ED25519, noteKey } from "../checkpoint/note.js";
 import type { Trust } from "../checkpoint/trust.js";
@@ -17,6 +17,8 @@ import { rebuild } from "./rebuild.js";
 import { signedIn } from "./stored.js";
 import { createSuccessor, type Successor } from "./successor.js";
 import { writeTiles } from "./tile-folder.js";
+
+const SECRETS = ["logKey", "adminKey", "readerToken", "lastCheckpoint"] as const;
 
 export interface RestoreOptions {
   /** Any but the backup's own asks for a successor. */
@@ -40,7 +42,7 @@ export interface Restored {
 /** Into a folder that has no data. Nothing in it is changed until the new data is whole. */
 export async function restore(backup: Copy, dir: string, options: RestoreOptions): Promise<Restored> {
   const paths = pathsIn(dir);
-  if (existsSync(paths.data) && (await readdir(paths.data)).length > 0) {
+  if (lstatSync(paths.data, { throwIfNoEntry: false })) {
     throw new CounterfoilError(
       "bad_folder",
       `${paths.data} exists, and restore replaces nothing. "counterfoil fsck" may mend it; ` +
@@ -84,7 +86,12 @@ export async function restore(backup: Copy, dir: string, options: RestoreOptions
       onProgress,
     });
     const predecessor = await retire(backup, dir);
-    for (const part of ["trust", "secrets", "data"] as const) await rename(staged[part], paths[part]);
+    await rename(staged.data, paths.data);
+    // File by file, since the secrets may be on a disk of their own.
+    await mkdir(paths.secrets, { recursive: true, mode: 0o700 });
+    for (const part of SECRETS)
+      if (existsSync(staged[part])) await createFile(paths[part], await readFile(staged[part]));
+    await rename(staged.trust, paths.trust);
     return { ...successor, succession: { signers, reason, last, predecessor } };
   } finally {
     await rm(paths.restoring, { recursive: true, force: true });
@@ -130,8 +137,10 @@ async function retire(backup: Copy, dir: string): Promise<string> {
   const [paths, retired] = [pathsIn(dir), pathsIn(predecessor)];
   await mkdir(predecessor, { mode: 0o700 });
   await writeTiles(predecessor, backup);
-  if (existsSync(paths.logKey)) await rename(paths.logKey, `${paths.logKey}.retired`);
-  for (const part of ["secrets", "trust", "cosigned", "conflict"] as const)
+  const ending = basename(predecessor);
+  for (const part of SECRETS)
+    if (existsSync(paths[part])) await rename(paths[part], unusedPath(`${paths[part]}.${ending}`));
+  for (const part of ["trust", "cosigned", "conflict"] as const)
     if (existsSync(paths[part])) await rename(paths[part], retired[part]);
   if (!existsSync(retired.trust)) await createFile(retired.trust, backup.trust, 0o644);
   await syncFolder(predecessor);
