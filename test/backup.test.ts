@@ -1,9 +1,11 @@
 import {
   existsSync,
+  mkdirSync,
   readdirSync,
   readFileSync,
   rmSync,
   statSync,
+  symlinkSync,
   truncateSync,
   writeFileSync,
 } from "node:fs";
@@ -17,10 +19,10 @@ import { newReaderToken } from "../src/receipt/control.js";
 import { openBackup } from "../src/recovery/backup-file.js";
 import { withStoppedCopy, writeBackup } from "../src/recovery/backup.js";
 import { restore } from "../src/recovery/restore.js";
-import { openLedger } from "../src/server/index.js";
+import { initLedger, openLedger } from "../src/server/index.js";
 import { act, approve, approver } from "./support/approvals.js";
 import { auditOf } from "./support/audit.js";
-import { copyOf, dataFile, flipBit, grow, QUIET, replace } from "./support/folder.js";
+import { copyOf, dataFile, flipBit, grow, QUIET, replace, spoilSlot } from "./support/folder.js";
 import { newFolder, ORIGIN, startLedger, tempDir } from "./support/ledger.js";
 import { addKey, at, bytesOf, chainOf, jsonLines, revokeKey, testKey } from "./support/receipts.js";
 import { enlist, startWitness } from "./support/witness.js";
@@ -101,6 +103,51 @@ test("a copy that fails its check leaves the last backup in place", async () => 
   const short = { ...good, entries: () => Readable.from([]) };
   await expect(writeBackup(short, file, QUIET.onProgress)).rejects.toThrow(/fails its check/);
   expect([readFileSync(file), readdirSync(join(file, ".."))]).toEqual([before, ["backup.gz"]]);
+});
+
+test("a backup replaces only one of the same log that is no larger", async () => {
+  const dir = await newFolder();
+  const older = await openBackup(await backUp(dir));
+  await grow(dir, 1);
+  const [file, other] = [await backUp(dir), join(tempDir(), "other")];
+  await initLedger(other);
+  const refusals = [
+    [file, /holds 4 entries/],
+    [await backUp(other), /another log/],
+    [pathsIn(dir).logKey, /not a backup/],
+    [dir, /not a backup/],
+  ] as const;
+  for (const [out, reason] of refusals)
+    await expect(writeBackup(older, out, QUIET.onProgress)).rejects.toThrow(reason);
+  await writeBackup(await openBackup(await backUp(dir)), file, QUIET.onProgress);
+});
+
+test("a stopped ledger's backup has all that was shown, and no head that was not", async () => {
+  const dir = await newFolder();
+  const [twin, stale] = [copyOf(dir), copyOf(pathsIn(dir).lastCheckpoint)];
+  await Promise.all([grow(dir, 2), grow(twin, 2)]);
+  const copied = () =>
+    withStoppedCopy(pathsIn(dir), "", ({ head }, caveat) => Promise.resolve([head.size, caveat]));
+  spoilSlot(dir, 5);
+  expect(await copied()).toEqual([5, undefined]);
+  replace(pathsIn(dir).lastCheckpoint, stale);
+  expect(await copied()).toEqual([2, has("leaves out its last 3")]);
+  replace(pathsIn(dir).lastCheckpoint, pathsIn(twin).lastCheckpoint);
+  await expect(copied()).rejects.toThrow("another history");
+});
+
+test("a restore that cannot write its secrets changes nothing, and works once it can", async () => {
+  const dir = await newFolder();
+  const [file, { secrets }, disk] = [await backUp(dir), pathsIn(dir), join(tempDir(), "disk")];
+  loseData(dir);
+  rmSync(secrets, { recursive: true });
+  symlinkSync(disk, secrets);
+  await expect(restored(file, dir)).rejects.toThrow("cannot be written to");
+  expect(readdirSync(dir)).toEqual(["secrets", "trust.policy"]);
+  mkdirSync(disk);
+  await restored(file, dir);
+  await (await openLedger(dir)).close();
+  expect(readdirSync(disk)).toEqual(["admin.key", "last-checkpoint", "log.key", "reader.token"]);
 });
 
 test("what is left of a ledger that will not start can be backed up", async () => {

@@ -6,6 +6,7 @@ import {
   rmSync,
   statSync,
   symlinkSync,
+  truncateSync,
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
@@ -25,16 +26,18 @@ import {
 import * as layout from "../src/ledger/layout.js";
 import { pathsIn } from "../src/ledger/paths.js";
 import { splitEntries, tileWidth } from "../src/merkle/tile.js";
+import { openBackup } from "../src/recovery/backup-file.js";
 import { fsck } from "../src/recovery/fsck.js";
+import { restore } from "../src/recovery/restore.js";
 import { initLedger, openLedger } from "../src/server/index.js";
 import { evidenceOn } from "../src/witness/evidence.js";
 import { cliIn, ROOT } from "./support/cli.js";
-import { copyOf, grow, offline, QUIET, replace, write } from "./support/folder.js";
+import { copyOf, dataFile, grow, offline, QUIET, replace, spoilSlot, write } from "./support/folder.js";
 import { newFolder, ORIGIN, startLedger, tempDir } from "./support/ledger.js";
 import { NaiveTree } from "./support/naive-tree.js";
 import { at, bytesOf, chainOf, range, testKey } from "./support/receipts.js";
 import { startWitness, until } from "./support/witness.js";
-import { parse, workIn } from "./support/work.js";
+import { has, parse, workIn } from "./support/work.js";
 
 const gateway = testKey("gateway");
 
@@ -171,6 +174,20 @@ describe("last-checkpoint", () => {
     expect((await first.ledger.append(other ?? [])).head.size).toBe(5);
   });
 
+  test("is heeded where its newest slot is spoiled and the data has lost that commit too", async () => {
+    const dir = await newFolder();
+    await grow(dir, 2);
+    spoilSlot(dir, 5);
+    expect((await fsck(dir, QUIET)).problems).toMatchObject([{ message: has("spoiled") }]);
+    const mended = copyOf(dir);
+    await fsck(mended, { ...QUIET, reindex: true });
+    expect((await fsck(mended, QUIET)).problems).toEqual([]);
+
+    const writeAhead = dataFile(dir, /\.log$/);
+    truncateSync(writeAhead, statSync(writeAhead).size - 1);
+    await refusesToOpen(dir, /it has 3 entries, and this key has signed a log of 5/);
+  });
+
   test("survives a torn write of either slot, but not of both", async () => {
     const dir = await newFolder();
     await grow(dir, 3);
@@ -178,7 +195,10 @@ describe("last-checkpoint", () => {
     const whole = readFileSync(path);
     for (const slot of [0, 4096]) {
       writeFileSync(path, Buffer.from(whole).fill(0, slot + 60, slot + 90));
-      await (await openLedger(dir)).close();
+      const { notices, stop } = await startLedger({ dir });
+      await stop();
+      expect(notices).toEqual([has("spoiled")]);
+      expect(await offline(dir, ({ record }) => record.read())).toMatchObject({ size: 6, isWhole: true });
     }
     writeFileSync(path, "");
     await refusesToOpen(dir, /holds no checkpoint/);
@@ -336,5 +356,24 @@ describe("format version 1, as checked in", () => {
   test("the bundle verifies", () => {
     const { receipts } = verifyBundle(read("evidence.json"), parseTrust(read("ledger/trust.policy")));
     expect(receipts).toMatchObject([{ index: 299, signer: { name: "gateway" } }]);
+  });
+});
+
+describe("format version 2, as checked in", () => {
+  const fixture = join(ROOT, "test/fixtures/format-2");
+
+  test("the backup restores, and the successor that was made from it opens whole", async () => {
+    const backup = await openBackup(join(fixture, "backup.gz"));
+    const made = join(tempDir(), "ledger");
+    await restore(backup, made, QUIET);
+    const last = JSON.parse(readFileSync(join(fixture, "../format-1/entry-299.json"), "utf8")) as Record<
+      string,
+      string
+    >;
+    for (const dir of [made, copyOf(join(fixture, "ledger"))]) {
+      expect(await fsck(dir, QUIET)).toMatchObject({ problems: [], head: { size: 300 } });
+      const { get } = await startLedger({ dir });
+      expect(await (await get(`/v1/receipts/${last.receipt_hash}`)).json()).toEqual(last);
+    }
   });
 });

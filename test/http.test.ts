@@ -272,7 +272,7 @@ describe("with 280 entries", () => {
 });
 
 test("proofs fetched during appends match their checkpoint", async () => {
-  const { get, post, trust } = await startLedger({ gateways });
+  const { get, post, trust } = await startLedger({ threads: 2, gateways });
   const chain = await chainOf(gateway, 1500);
   const leaves = chain.map((receipt) => leafHash(Buffer.from(canonical(receipt))));
   await post(bytesOf(chain[0]));

@@ -80,7 +80,7 @@ describe("a resend", () => {
 
 describe("sequencing", () => {
   test("a key's standing is decided at the entry's place, even within one request", async () => {
-    const { ledger, admin } = await startLedger();
+    const { ledger, admin } = await startLedger({ threads: 2 });
     const add = await signControl(addKey(gateway), ORIGIN, ledger.reads.controlHead(), admin);
     const revoke = await signControl(
       revokeKey(gateway),
@@ -115,7 +115,7 @@ describe("sequencing", () => {
   });
 
   test("a large request keeps its order, and a small one sent after it does not wait for it", async () => {
-    const { ledger } = await startLedger({ gateways });
+    const { ledger } = await startLedger({ threads: 2, gateways });
     const [large, small] = [await receipts(5000), await receipts(1)];
     const appending = ledger.append(large);
     const lone = await ledger.append(small);

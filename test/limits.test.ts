@@ -1,6 +1,5 @@
 import { once } from "node:events";
 import { type IncomingMessage, request } from "node:http";
-import { connect } from "node:net";
 import { text } from "node:stream/consumers";
 import type { Worker } from "node:worker_threads";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -9,6 +8,7 @@ import type { LogParts } from "../src/ledger/log.js";
 import { newReaderToken } from "../src/receipt/control.js";
 import { HeldBytes } from "../src/server/held-bytes.js";
 import { serveLedger } from "../src/server/index.js";
+import { socketTo } from "./support/http.js";
 import { gate, startLedger } from "./support/ledger.js";
 import { bytesOf, call, chainOf, range, testKey } from "./support/receipts.js";
 import { until } from "./support/witness.js";
@@ -18,12 +18,6 @@ const gateway = testKey("gateway");
 const gateways = [gateway];
 const receipt = () => signReceipt(call("gateway"), gateway);
 const junk = (count: number) => bytesOf(Array(count).fill(0));
-
-function socketTo(url: string) {
-  const socket = connect(Number(new URL(url).port), "127.0.0.1").on("error", () => undefined);
-  onTestFinished(() => void socket.destroy());
-  return socket;
-}
 
 /** A ledger whose commits, or whose scans, wait at a gate once `isShut` is set. */
 async function gated(step: "commit" | "scan") {
@@ -88,7 +82,7 @@ describe("refusals", () => {
 
   test("go by the connection's own address unless a proxy is declared", async () => {
     const { url, post } = await startLedger();
-    await post(junk(10_000));
+    await (await post(junk(10_000))).arrayBuffer();
     const claimed = await fetch(`${url}/v1/receipts`, {
       method: "POST",
       body: junk(1),
@@ -163,6 +157,19 @@ describe("a connection", () => {
   });
 });
 
+test("a body that reaches no route holds no room afterwards", async () => {
+  const { url, post } = await startLedger({ gateways });
+  const body = Buffer.alloc(16 << 20);
+  for (const [path, status] of [
+    ["/v1/receipt", 404],
+    ["/v1/receipts?since=x", 400],
+  ] as const) {
+    for (let i = 0; i < 4; i++)
+      expect((await fetch(url + path, { method: "POST", body })).status).toBe(status);
+  }
+  expect((await post(bytesOf(await receipt()))).status).toBe(201);
+});
+
 test("held bytes stay bounded: first a stalled transfer goes, then the one with most to come, never one in use", () => {
   vi.useFakeTimers({ toFake: ["performance"] });
   onTestFinished(() => void vi.useRealTimers());
@@ -190,7 +197,7 @@ test("a checking thread that dies is replaced, and nothing is logged out of orde
   const note = (worker: Worker) => void workers.push(worker);
   process.on("worker", note);
   onTestFinished(() => void process.off("worker", note));
-  const { ledger } = await startLedger({ gateways });
+  const { ledger } = await startLedger({ threads: 2, gateways });
   const chain = (await chainOf(gateway, 2000)).map(bytesOf);
 
   const failure = expect(ledger.append(chain)).rejects.toMatchObject({

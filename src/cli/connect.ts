@@ -74,7 +74,7 @@ export async function withAdvice<T>(contact: Promise<T>): Promise<T> {
     if (!(cause instanceof CounterfoilError && cause.code === "unreachable")) throw cause;
     throw new CounterfoilError(
       "unreachable",
-      `${cause.message}; start it with "counterfoil serve", or pass --url`,
+      `${cause.message}; if it is not running, start it with "counterfoil serve"; otherwise pass its address as --url`,
       { cause },
     );
   }

@@ -55,10 +55,8 @@ export async function backup(
   } catch (error) {
     rethrowIfBug(error);
     if (options.url !== undefined || !folder || !existsSync(folder.data)) throw error;
-    await withStoppedCopy(folder, trustText, async (copy, signed = copy.head.size) => {
-      warn("The ledger is not running, so this reads its folder.");
-      if (signed > copy.head.size)
-        warn(`Its data has only ${copy.head.size} of the ${signed} entries that it signed.`);
+    await withStoppedCopy(folder, trustText, async (copy, caveat) => {
+      warn("The ledger is not running, so this reads its folder.", ...(caveat === undefined ? [] : [caveat]));
       await write(copy);
     }).catch((cause: unknown) => {
       // It is running after all, and the first failure says why it cannot be asked.
@@ -117,14 +115,16 @@ function successionLines(
 ) {
   const { reason, signers, predecessor } = succession;
   const inDir = `--dir ${shellWord(dir)}`;
-  const { trust } = pathsIn(dir);
+  const { trust, adminKey } = pathsIn(dir);
   const hasWitnesses = parseTrust(copy.trust).witnesses.length > 0;
   const steps = [
     `counterfoil serve ${inDir}`,
-    `Revoke again any key that was revoked after the backup, and add any that came later. Now active: ${signers.join(", ") || "none"}`,
-    `Give ${trust} to gateways and auditors${hasWitnesses ? ", and to each witness, which must add this log" : ""}`,
+    `Add any key that came after the backup. Now active: ${signers.join(", ") || "none"}`,
     `counterfoil submit FILE... ${inDir}, with the gateways' own files, to bring back the later receipts`,
-    `counterfoil reader add NAME ${inDir}, for each reader: old tokens and old admin keys have ended`,
+    "Only then revoke again any key that was revoked after the backup. If it was stolen, submit nothing that it signed since",
+    `Give ${trust} to gateways and auditors${hasWitnesses ? ", and to each witness, which must add this log" : ""}`,
+    `counterfoil reader add NAME ${inDir}, for each reader: the old tokens have ended`,
+    ...(existsSync(adminKey) ? [`Move ${adminKey}, which is now the only admin key, off the server`] : []),
   ];
   return [
     `${copy.head.origin} is never signed again: ${reason}.`,
@@ -139,7 +139,7 @@ function successionLines(
 export async function fsck(options: CommonOptions & { reindex?: boolean; backup?: string }): Promise<void> {
   const { dir = DEFAULT_DIR, reindex, backup: file } = options;
   if (file !== undefined && !reindex) throw new CounterfoilError("usage", "--backup goes with --reindex");
-  const { problems, head, kept } = await withProgress((onProgress) =>
+  const { problems, opens, head, kept } = await withProgress((onProgress) =>
     checkFolder(dir, { reindex, backup: file, onProgress }),
   );
   const isSound = problems.length === 0 || kept !== undefined;
@@ -147,16 +147,18 @@ export async function fsck(options: CommonOptions & { reindex?: boolean; backup?
 
   function verdict(): string[] {
     if (!head) {
-      // A folder that went back in time has said what to do.
+      // Those say what to do themselves.
       if (problems.some(({ code }) => code === "bad_folder")) return [];
       return [
-        `If a backup has the damaged entries, this mends them: ${again} --backup FILE`,
-        'Otherwise move the data aside, and "counterfoil restore" continues from a backup in a successor log.',
+        ...(opens && file === undefined
+          ? [`If a backup has the damaged entries, this mends them: ${again} --backup FILE`]
+          : []),
+        'Where it cannot be mended, move the data aside and run "counterfoil restore" with your newest backup.',
       ];
     }
     if (kept !== undefined)
       return [`Rebuilt ${describe(head)}. The old data is in ${kept}; remove it when you like.`];
-    if (isSound) return [`${describe(head)}: every file, entry, signature, hash and index is sound.`];
+    if (isSound) return [`${describe(head)}: sound.`];
     return [`All ${count(head.size, "entry", "entries")} are whole, so this mends the rest: ${again}`];
   }
   report(options, { sound: isSound, problems, ...(head && headOf(head)), old_data: kept }, [

@@ -112,6 +112,10 @@ export function requireLedger(dir: string): Paths {
     badFolder(`${dir} has ${what}. Put ${path} back, or continue from a backup with "counterfoil restore"`);
   if (!hasKey && !hasData)
     throw badFolder(`there is no ledger in ${dir}; create one with "counterfoil init --dir ${dir}"`);
+  if (!hasData && existsSync(`${paths.data}.rebuilding`))
+    throw badFolder(
+      `an fsck was cut off after moving ${paths.data} aside; rename ${paths.data}.rebuilding to that`,
+    );
   if (!hasData)
     throw lacks("a log key but no data, and starting empty would sign a second history", paths.data);
   if (!hasKey) throw lacks("data but no log key, so nothing can be signed", paths.logKey);
@@ -124,7 +128,7 @@ export async function openParts(dir: string): Promise<LedgerParts> {
   const paths = pathsIn(dir);
   const signer = await loadSigner(paths.logKey);
   const record = lastCheckpointAt(paths.lastCheckpoint, signer.publicKey);
-  const vet = async (found: Reads) => readHead(found, signer.publicKey, await record.read());
+  const vet = async (found: Reads) => readHead(found, signer.publicKey, (await record.read()).largest);
   return { paths, signer, record, store: await openLevelStore(paths.data, { vet }), now: Date.now };
 }
 

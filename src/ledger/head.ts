@@ -6,7 +6,7 @@ import type { Reads } from "../store/store.js";
 import * as layout from "./layout.js";
 
 /** The stored checkpoint, verified under the log's own key. It throws if the key has `signed` a larger tree. */
-export async function readHead(store: Reads, logKey: Uint8Array, signed: SignedHead): Promise<SignedHead> {
+export async function readHead(store: Reads, logKey: Uint8Array, signed: number): Promise<SignedHead> {
   const { head, hasLater } = await readUnbroken(store, logKey);
   if (hasLater) {
     throw new CounterfoilError(
@@ -14,8 +14,7 @@ export async function readHead(store: Reads, logKey: Uint8Array, signed: SignedH
       `the data has lost the commit that began at entry ${head.size}, though it has later ones`,
     );
   }
-  if (signed.size > head.size)
-    throw rolledBack(`is behind last-checkpoint: it has ${head.size} entries`, signed);
+  if (signed > head.size) throw rolledBack(`is behind last-checkpoint: it has ${head.size} entries`, signed);
   return head;
 }
 
@@ -44,16 +43,18 @@ export function openOwnCheckpoint(note: string, publicKey: Uint8Array): SignedHe
 /** Throws unless the tree that the data gives at `signed.size` is the one that was signed. */
 export function requireSameHistory(data: { origin: string; root: Uint8Array }, signed: SignedHead): void {
   if (data.origin !== signed.origin || !equalBytes(data.root, signed.root))
-    throw rolledBack("differs from last-checkpoint: it holds another history", signed);
+    throw rolledBack("differs from last-checkpoint: it holds another history", signed.size);
 }
 
-function rolledBack(how: string, signed: SignedHead): CounterfoilError {
+function rolledBack(how: string, signed: number): CounterfoilError {
   return new CounterfoilError(
     "bad_folder",
-    `the data ${how}, and this key has signed a log of ${signed.size}. Going on would sign two histories. ${WAYS_ON}`,
+    `the data ${how}, and this key has signed a log of ${signed}. Going on would sign two histories. ${WAYS_ON}`,
   );
 }
 
-export const WAYS_ON =
-  'Put the newest data back. If it is lost, "counterfoil backup" can copy what is left; ' +
-  'then move the data aside, and "counterfoil restore" continues from a backup in a successor log';
+export const ONLY_A_SUCCESSOR =
+  'To go on in a successor log, take your newest backup, or make one now under a new name with "counterfoil backup"; ' +
+  'then move the data aside, and run "counterfoil restore"';
+
+export const WAYS_ON = `Put the newest data back if you can. ${ONLY_A_SUCCESSOR}`;

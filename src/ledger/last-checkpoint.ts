@@ -4,7 +4,7 @@ import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { textOf } from "../crypto/bytes.js";
 import { CounterfoilError, rethrowIfBug } from "../errors.js";
 import { createFile, overwrite } from "../keyfile/files.js";
-import { openOwnCheckpoint } from "./head.js";
+import { ONLY_A_SUCCESSOR, openOwnCheckpoint } from "./head.js";
 
 // Two slots, written in turn and in place, each a checkpoint padded with spaces. A write that is torn spoils
 // only its own slot, whose signature then fails, and the other still holds the last head that anyone saw.
@@ -13,10 +13,16 @@ import { openOwnCheckpoint } from "./head.js";
 const SLOT_BYTES = 4096;
 const BLANK = Buffer.alloc(SLOT_BYTES, " ");
 
+export interface Recorded extends SignedHead {
+  /** False if a slot is spoiled, which may have held a later one. */
+  isWhole: boolean;
+  /** The largest size that any slot shows, spoiled or not. */
+  largest: number;
+}
+
 /** The newest signed checkpoint, kept apart from the store so that a store that went back in time shows. */
 export interface CheckpointRecord {
-  /** Unless it `isWhole`, a later one may have been spoiled. */
-  read(): Promise<SignedHead & { isWhole: boolean }>;
+  read(): Promise<Recorded>;
   /** After a `read`, or on a new file. Synced before it resolves. A failure leaves the previous one readable. */
   write(note: string): Promise<void>;
 }
@@ -44,10 +50,16 @@ export function lastCheckpointAt(path: string, logKey: Uint8Array): CheckpointRe
       const heads = slots.map(open);
       const [first, second] = heads;
       const newest = (second?.size ?? -1) > (first?.size ?? -1) ? second : first;
-      if (!newest)
-        throw new CounterfoilError("bad_folder", `${path} holds no checkpoint that this log's key signed`);
+      if (!newest) {
+        throw new CounterfoilError(
+          "bad_folder",
+          `${path} holds no checkpoint that this log's key signed, so nothing shows that the data is the newest. ${ONLY_A_SUCCESSOR}`,
+        );
+      }
       nextSlot = newest === first ? 1 : 0;
-      return { ...newest, isWhole: slots.every((slot, i) => heads[i] ?? slot.equals(BLANK)) };
+      const sizes = slots.map((slot) => Number(/^.*\n(\d{1,15})\n/.exec(slot.toString("latin1"))?.[1] ?? 0));
+      const isWhole = slots.every((slot, i) => heads[i] ?? slot.equals(BLANK));
+      return { ...newest, isWhole, largest: Math.max(newest.size, ...sizes) };
     },
 
     async write(note) {

@@ -107,7 +107,10 @@ export class Ledger {
     const { paths, signer, store } = parts;
     const { threads, witnessTiming, upkeepTiming, onNotice = () => undefined } = options;
     try {
+      const { isWhole } = await parts.record.read();
       const log = await Log.open(parts);
+      if (!isWhole)
+        onNotice("one of the two slots of last-checkpoint was spoiled, and is written anew", "slot_spoiled");
       const policy = new PolicyFile(paths.trust, onNotice);
       const upkeep = new Upkeep({
         log,

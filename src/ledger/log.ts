@@ -66,7 +66,7 @@ export class Log implements Derived {
   static async open(parts: LogParts, reads = limited(parts.store)): Promise<Log> {
     const { store, record, signer } = parts;
     const recorded = await record.read();
-    const head = await readHead(store, signer.publicKey, recorded);
+    const head = await readHead(store, signer.publicKey, recorded.largest);
 
     const [primary, derived] = (await store.get(layout.VERSIONS.map(({ key }) => key))).map(
       (version) => version && readUint64(version),

@@ -11,6 +11,7 @@ export const NOTICE_LEVELS = {
   reopen_failed: "error",
   reopened: "info",
   damaged: "error",
+  slot_spoiled: "warn",
   scrub_failed: "warn",
 } as const;
 

@@ -31,8 +31,9 @@ export class Upkeep {
   readonly #closed = new AbortController();
   #scrubs: Scrub[] = [];
   #reopen: (() => Promise<void>) | undefined;
-  /** For good, and until the store is reopened. */
+  /** Until the process ends. */
   #stopped: CounterfoilError | undefined;
+  /** Until the store is reopened. */
   #paused: CounterfoilError | undefined;
   #recovering: Promise<void> | undefined;
   #noting: Promise<void> | undefined;
@@ -106,7 +107,7 @@ export class Upkeep {
   async #recover(): Promise<void> {
     const { timing, onNotice } = this.#parts;
     const { signal } = this.#closed;
-    for (let pause = timing.reopen, said = ""; ; pause = Math.min(2 * pause, 10 * timing.reopen)) {
+    for (let pause = timing.reopen, saidAt = -Infinity; ; pause = Math.min(2 * pause, 10 * timing.reopen)) {
       await sleep(pause, undefined, { signal }).catch(() => undefined);
       if (signal.aborted || this.#stopped) return;
       try {
@@ -115,10 +116,9 @@ export class Upkeep {
         onNotice("the store is reopened and checked, and the ledger takes entries again", "reopened");
         return;
       } catch (error) {
-        const gist = messageOf(error).replace(/\d/g, "");
-        if (!this.distrust(error) && gist !== said)
-          onNotice(`cannot reopen the store yet: ${messageOf(error)}`, "reopen_failed");
-        said = gist;
+        if (this.distrust(error) || performance.now() - saidAt < 60_000) continue;
+        saidAt = performance.now();
+        onNotice(`cannot reopen the store yet: ${messageOf(error)}`, "reopen_failed");
       }
     }
   }

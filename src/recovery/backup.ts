@@ -11,7 +11,7 @@ import { equalBytes } from "../crypto/bytes.js";
 import { awaitedLater, CounterfoilError, present, rethrowIfBug } from "../errors.js";
 import { replaceFile, syncFolder } from "../keyfile/files.js";
 import { loadSigner } from "../keyfile/keys.js";
-import { readUnbroken } from "../ledger/head.js";
+import { readUnbroken, requireSameHistory } from "../ledger/head.js";
 import type { Paths } from "../ledger/paths.js";
 import { TILE_WIDTH } from "../merkle/tile.js";
 import { readStopped } from "../store/level-copy.js";
@@ -30,11 +30,7 @@ const BUNDLES_AHEAD = 4;
 
 /** The file replaces what is at `out` only once it has been synced, read back and verified. */
 export async function writeBackup(copy: Copy, out: string, onProgress: OnProgress): Promise<void> {
-  if ((await stat(out).catch(() => undefined))?.isFile() === false)
-    throw new CounterfoilError(
-      "usage",
-      `${out} is not a file, and a backup must be read back to be verified`,
-    );
+  await checkReplaceable(out, copy.head);
   const path = existsSync(out) ? await realpath(out) : out;
   async function* entries(): Entries {
     let done = 0;
@@ -55,6 +51,21 @@ export async function writeBackup(copy: Copy, out: string, onProgress: OnProgres
   // It holds no secret, but what entries say is for readers only.
   await replaceFile(path, formatBackup({ ...copy, entries }), { mode: 0o600, check });
   await syncFolder(dirname(path));
+}
+
+/** A job that runs every night must not replace the one good copy with what a rolled-back ledger has. */
+async function checkReplaceable(out: string, head: SignedHead): Promise<void> {
+  const stats = await stat(out).catch(() => undefined);
+  if (!stats || (stats.isFile() && stats.size === 0)) return;
+  const old = stats.isFile() ? await openBackup(out).catch(() => undefined) : undefined;
+  const what = !old
+    ? "is not a backup"
+    : old.head.origin !== head.origin
+      ? `is a backup of another log, ${old.head.origin}`
+      : old.head.size > head.size
+        ? `holds ${old.head.size} entries, and the ledger only ${head.size}`
+        : undefined;
+  if (what) throw new CounterfoilError("usage", `${out} ${what}, so it is not replaced; name another file`);
 }
 
 /** A running ledger at a checkpoint that the caller has verified. The entries under it never change. */
@@ -78,13 +89,13 @@ export function servedCopy(transport: Transport, head: SignedHead, trust: string
 }
 
 /**
- * Lends what a stopped ledger has, even one that will not start: all up to any commit that it lost. `signed` is the
- * size in last-checkpoint, if that can be read.
+ * Lends what a stopped ledger has, even one that will not start: all up to any commit that it lost. A `caveat` says
+ * what is left out.
  */
 export async function withStoppedCopy<T>(
   paths: Paths,
   trust: string,
-  work: (copy: Copy, signed: number | undefined) => Promise<T>,
+  work: (copy: Copy, caveat: string | undefined) => Promise<T>,
 ): Promise<T> {
   const { publicKey } = existsSync(paths.logKey)
     ? await loadSigner(paths.logKey)
@@ -92,9 +103,16 @@ export async function withStoppedCopy<T>(
   return readStopped(paths.data, async (store) => {
     const { head: stored } = await readUnbroken(store, publicKey);
     const { signed, cosigned } = await signedIn(paths, publicKey);
+    if (signed?.size === stored.size) requireSameHistory(stored, signed);
     // A head that a crash kept out of last-checkpoint was never shown, and must not be shown here.
-    const newest = signed && signed.size < stored.size ? signed : stored;
+    const newest = signed?.isWhole && signed.size < stored.size ? signed : stored;
     const head = cosigned && equalBytes(cosigned.root, newest.root) ? cosigned : newest;
-    return work({ head, trust, entries: () => storedEntries(store, 0, head.size) }, signed?.size);
+    const caveat =
+      newest !== stored
+        ? `This leaves out its last ${stored.size - head.size} entries, which last-checkpoint does not cover; to include them, start it first.`
+        : signed && signed.largest > head.size
+          ? `Its data has only ${head.size} of the ${signed.largest} entries that it signed.`
+          : undefined;
+    return work({ head, trust, entries: () => storedEntries(store, 0, head.size) }, caveat);
   });
 }

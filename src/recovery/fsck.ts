@@ -12,7 +12,7 @@ import {
   present,
   rethrowIfBug,
 } from "../errors.js";
-import { syncFolder } from "../keyfile/files.js";
+import { syncFolder, unusedPath } from "../keyfile/files.js";
 import { loadSigner } from "../keyfile/keys.js";
 import { createData, requireLedger } from "../ledger/folder.js";
 import { readHead, requireSameHistory } from "../ledger/head.js";
@@ -23,7 +23,6 @@ import type { Tree } from "../merkle/tree.js";
 import { checkFiles, readStopped, removeCopies } from "../store/level-copy.js";
 import type { Reads, Store } from "../store/store.js";
 import { checkBackup, type Entries, type OnProgress, openBackup } from "./backup-file.js";
-import { unusedPath } from "./paths.js";
 import { rebuild } from "./rebuild.js";
 import { storedEntries } from "./stored.js";
 
@@ -40,6 +39,8 @@ export interface FsckOptions {
 
 export interface Verdict {
   problems: Failure[];
+  /** False if LevelDB cannot open it at all. */
+  opens: boolean;
   /** Present if every entry is whole, so that all else can be rebuilt. */
   head: SignedHead | undefined;
   /** Where the old data is, if it was replaced. */
@@ -55,9 +56,11 @@ export async function fsck(dir: string, options: FsckOptions): Promise<Verdict> 
   const problems = new Problems();
   let head: SignedHead | undefined;
   let kept: string | undefined;
+  let opens = false;
   const removeRebuilt = () => rm(rebuilding, { recursive: true, force: true });
 
   async function check(stored: Reads): Promise<void> {
+    opens = true;
     await removeRebuilt();
     const rebuilt = await createData(rebuilding);
     try {
@@ -82,12 +85,16 @@ export async function fsck(dir: string, options: FsckOptions): Promise<Verdict> 
   await readStopped(paths.data, (stored) => check(stored).finally(removeRebuilt)).catch(
     problems.note("damaged"),
   );
-  return { problems: [...problems.found.values()], head, kept };
+  return { problems: [...problems.found.values()], opens, head, kept };
 }
 
 class Problems {
   /** By message, since two steps may meet one fault. */
   readonly found = new Map<string, Failure>();
+
+  add(message: string): void {
+    this.found.set(message, { code: "damaged", message });
+  }
 
   /** For `catch`. Any other error means that there is no verdict. */
   note(...codes: ErrorCode[]): (error: unknown) => undefined {
@@ -107,9 +114,11 @@ async function replay(
   options: FsckOptions,
 ): Promise<SignedHead> {
   const { publicKey } = await loadSigner(paths.logKey);
-  const signed = await lastCheckpointAt(paths.lastCheckpoint, publicKey).read();
+  const record = lastCheckpointAt(paths.lastCheckpoint, publicKey);
+  const signed = await record.read();
+  if (!signed.isWhole) problems.add("one of the two slots of last-checkpoint is spoiled");
   // Where the stored checkpoint is what was hit, last-checkpoint covers all that anyone was shown.
-  const head = await readHead(stored, publicKey, signed).catch((error: unknown) => {
+  const head = await readHead(stored, publicKey, signed.largest).catch((error: unknown) => {
     if (!signed.isWhole) throw error;
     problems.note(...UNREADABLE)(error);
     return signed;
@@ -124,11 +133,8 @@ async function replay(
     if (backup) yield* backup.entries();
     yield* storedEntries(stored, backup?.head.size ?? 0, size, () => times++);
     if (times > 0)
-      problems.note("damaged")(
-        new CounterfoilError(
-          "damaged",
-          `the logging times of ${times} entries fail their checksum; a rebuild gives them the time before`,
-        ),
+      problems.add(
+        `the logging times of ${times} entries fail their checksum; a rebuild gives them the time before`,
       );
   }
   async function headOf(tree: Tree): Promise<SignedHead> {
@@ -136,12 +142,14 @@ async function replay(
       requireSameHistory({ origin, root: (await tree.prover(signed.size, [])).root() }, signed);
     return head;
   }
-  return rebuild(rebuilt, {
+  await rebuild(rebuilt, {
     origin,
     entries: entries(),
     headOf,
     onProgress: (done) => options.onProgress(done, size),
   });
+  if (options.reindex && !signed.isWhole) await record.write(head.note);
+  return head;
 }
 
 async function compareDerived(stored: Reads, rebuilt: Reads): Promise<void> {

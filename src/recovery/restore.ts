@@ -1,18 +1,17 @@
 import { existsSync, lstatSync } from "node:fs";
-import { mkdir, readFile, rename, rm } from "node:fs/promises";
+import { chmod, mkdir, readFile, rename, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { openSignedHead, type SignedHead } from "../checkpoint/checkpoint.js";
 import { ED25519, noteKey } from "../checkpoint/note.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { equalBytes, hex, utf8 } from "../crypto/bytes.js";
 import { randomBytes, type Signer } from "../crypto/index.js";
-import { CounterfoilError, within } from "../errors.js";
-import { createFile, syncFolder } from "../keyfile/files.js";
+import { CounterfoilError, messageOf, within } from "../errors.js";
+import { createFile, syncFolder, unusedPath } from "../keyfile/files.js";
 import { loadSigner } from "../keyfile/keys.js";
 import { checkOrigin, createData, MAX_ORIGIN_BYTES } from "../ledger/folder.js";
 import { type Paths, pathsIn } from "../ledger/paths.js";
 import { checkBackup, type Copy, type OnProgress } from "./backup-file.js";
-import { unusedPath } from "./paths.js";
 import { rebuild } from "./rebuild.js";
 import { signedIn } from "./stored.js";
 import { createSuccessor, type Successor } from "./successor.js";
@@ -85,13 +84,7 @@ export async function restore(backup: Copy, dir: string, options: RestoreOptions
       admin,
       onProgress,
     });
-    const predecessor = await retire(backup, dir);
-    await rename(staged.data, paths.data);
-    // File by file, since the secrets may be on a disk of their own.
-    await mkdir(paths.secrets, { recursive: true, mode: 0o700 });
-    for (const part of SECRETS)
-      if (existsSync(staged[part])) await createFile(paths[part], await readFile(staged[part]));
-    await rename(staged.trust, paths.trust);
+    const predecessor = await handOver(backup, dir);
     return { ...successor, succession: { signers, reason, last, predecessor } };
   } finally {
     await rm(paths.restoring, { recursive: true, force: true });
@@ -105,7 +98,10 @@ async function judge(
   head: SignedHead,
 ): Promise<{ last: SignedHead; doubt: string | undefined }> {
   if (!existsSync(paths.logKey)) return { last: head, doubt: "the folder does not have the log's key" };
-  const { publicKey } = await loadSigner(paths.logKey);
+  const { publicKey } = await loadSigner(paths.logKey).catch((cause: unknown) => {
+    const message = `${paths.logKey} cannot be read as a key; put it back, or move it aside to go on in a successor log`;
+    throw new CounterfoilError("bad_folder", message, { cause });
+  });
   const trust: Pick<Trust, "logs"> = { logs: [{ key: noteKey(head.origin, ED25519, publicKey) }] };
   const belongs = () => openSignedHead(head.note, trust);
   within(`${paths.logKey} is the key of another log; restore into another --dir`, belongs, "bad_folder");
@@ -131,19 +127,41 @@ async function judge(
   };
 }
 
-/** Keeps the old log's history and files where they can be audited, but not served. */
-async function retire(backup: Copy, dir: string): Promise<string> {
+/**
+ * Puts the successor in place, and keeps the old log's history and files where they can be audited, but not served.
+ * All that needs room comes first, so that a full or dead disk leaves the folder as it was; the rest only renames.
+ */
+async function handOver(backup: Copy, dir: string): Promise<string> {
   const predecessor = unusedPath(join(dir, "predecessor"));
-  const [paths, retired] = [pathsIn(dir), pathsIn(predecessor)];
-  await mkdir(predecessor, { mode: 0o700 });
-  await writeTiles(predecessor, backup);
-  const ending = basename(predecessor);
+  const paths = pathsIn(dir);
+  const [staged, retired] = [pathsIn(paths.restoring), pathsIn(join(paths.restoring, "predecessor"))];
+  await writeTiles(dirname(retired.trust), backup);
+  await chmod(dirname(retired.trust), 0o700);
+  await createFile(retired.trust, backup.trust, 0o644);
+
+  // File by file, since the secrets may be on a disk of their own.
+  await mkdir(paths.secrets, { recursive: true, mode: 0o700 }).catch((cause: unknown) => {
+    throw new CounterfoilError(
+      "bad_folder",
+      `${paths.secrets} cannot be written to; mend or remove it: ${messageOf(cause)}`,
+    );
+  });
+  const secrets = SECRETS.filter((part) => existsSync(staged[part]));
+  for (const part of secrets) {
+    await rm(`${paths[part]}.successor`, { force: true });
+    await createFile(`${paths[part]}.successor`, await readFile(staged[part]));
+  }
+
+  await rename(dirname(retired.trust), predecessor);
   for (const part of SECRETS)
-    if (existsSync(paths[part])) await rename(paths[part], unusedPath(`${paths[part]}.${ending}`));
+    if (existsSync(paths[part]))
+      await rename(paths[part], unusedPath(`${paths[part]}.${basename(predecessor)}`));
   for (const part of ["trust", "cosigned", "conflict"] as const)
-    if (existsSync(paths[part])) await rename(paths[part], retired[part]);
-  if (!existsSync(retired.trust)) await createFile(retired.trust, backup.trust, 0o644);
-  await syncFolder(predecessor);
+    if (existsSync(paths[part])) await rename(paths[part], pathsIn(predecessor)[part]);
+  await rename(staged.trust, paths.trust);
+  await rename(staged.data, paths.data);
+  for (const part of secrets) await rename(`${paths[part]}.successor`, paths[part]);
+  await syncFolder(paths.secrets);
   return predecessor;
 }
 

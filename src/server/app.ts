@@ -20,14 +20,15 @@ import { takeTurns } from "./turns.js";
 /** Of the ledger's own making, but no news: a halt is told when it begins. */
 const ROUTINE: ErrorCode[] = ["overloaded", "quorum_not_met", "halted", "damaged"];
 
-export interface AppOptions extends ListenOptions {
+/** The port is 8962 by default. */
+export interface ServeOptions extends ListenOptions {
   /** Told of each failure that is the ledger's and not the sender's. It gets no request, so no secret or receipt. */
   onError?: (error: unknown) => void;
   /** Told when requests are turned away for load, at most once a minute for each cause. */
   onShedding?: (code: "overloaded" | "rate_limited", source: string) => void;
 }
 
-export async function createApp(ledger: Ledger, options: AppOptions): Promise<FastifyInstance> {
+export async function createApp(ledger: Ledger, options: ServeOptions): Promise<FastifyInstance> {
   const app = createServer(options, {
     ajv: { customOptions: { removeAdditional: false } },
     frameworkErrors: (error, _request, reply) => void sendFailure(reply, describeError(error)),
@@ -46,7 +47,8 @@ export async function createApp(ledger: Ledger, options: AppOptions): Promise<Fa
     ledger.distrust(error);
     if (statusOf(code) >= 500 && !ROUTINE.includes(code)) options.onError?.(error);
     if (code === "overloaded" || code === "rate_limited") {
-      defer(request.raw.socket, RETRY_AFTER_MS);
+      // A proxy's connection carries everyone's requests.
+      if (!options.behindProxy) defer(request.raw.socket, RETRY_AFTER_MS);
       if (performance.now() - toldAt[code] >= 60_000) {
         toldAt[code] = performance.now();
         options.onShedding?.(code, sourceOf(request));

@@ -10,7 +10,7 @@ const LONG_REPLY = 16 << 10;
 
 export interface Body {
   bytes: Buffer;
-  /** They count against all that is being received until this is called, which the handler must. */
+  /** They count against all that is being received until the reply, or until this is called. */
   release: () => void;
 }
 
@@ -56,8 +56,8 @@ export function takeBodiesAsBytes(app: FastifyInstance, limit: number): void {
   }
   app.removeAllContentTypeParsers();
   app.addContentTypeParser("*", read);
-  // One that is refused before its handler, as for a bad parameter.
-  app.addHook("onError", (request, _reply, _error, done) => {
+  // Every request that was read gets a reply, though not every one reaches a route.
+  app.addHook("onSend", (request, _reply, _payload, done) => {
     (request.body as Body | undefined)?.release();
     done();
   });

@@ -6,6 +6,7 @@ export type { WitnessStatus, WitnessTiming } from "../ledger/witness-link.js";
 export type { Refusal } from "../witness/evidence.js";
 export { openWitness, type WitnessOptions } from "../witness/open.js";
 export type { Witness } from "../witness/witness.js";
+export type { ServeOptions } from "./app.js";
 export type { RunningServer } from "./listen.js";
-export { serveLedger, type ServeOptions } from "./serve.js";
+export { serveLedger } from "./serve.js";
 export { serveWitness, type WitnessServeOptions } from "./witness.js";

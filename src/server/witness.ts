@@ -36,9 +36,7 @@ export async function serveWitness(
   app.setNotFoundHandler((_request, reply) => reply.status(404).send("there is no such route\n"));
 
   app.post<{ Body: Body | undefined }>("/add-checkpoint", async ({ body }, reply) => {
-    const { status, text } = await witness
-      .addCheckpoint(body?.bytes ?? Buffer.alloc(0))
-      .finally(body?.release);
+    const { status, text } = await witness.addCheckpoint(body?.bytes ?? Buffer.alloc(0));
     // As bytes, or a charset would be added to the one type that the protocol spells out.
     return reply
       .status(status)

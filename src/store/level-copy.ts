@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
-import { copyFile, link, mkdtemp, readdir, rm, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { copyFile, link, mkdtemp, readdir, rm, symlink, writeFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
 import { messageOf } from "../errors.js";
 import { claim, openDatabase, readsOf } from "./level-database.js";
 import { damagedTables, ifGone } from "./level-table.js";
@@ -48,8 +48,8 @@ async function add(folder: string, name: string, copy: string, { locks, without 
   if (name === "LOCK" ? !locks : !/^\d+\.(log|ldb)$/.test(name) || without?.has(name)) return;
   // It reads tables under their old extension too, and never writes one.
   const to = join(copy, name.replace(/\.ldb$/, ".sst"));
-  // Some file systems have no links.
-  await link(from, to).catch(() => copyFile(from, to));
+  // Some file systems have no hard links. A copy of the lock would keep nobody out.
+  await link(from, to).catch(() => (name === "LOCK" ? symlink(resolve(from), to) : copyFile(from, to)));
 }
 
 /**

@@ -47,10 +47,16 @@ export async function openLevelStore(folder: string, { create, vet }: LevelOptio
     },
 
     async reopen() {
-      // While the disk is still full this fails, and the old handle goes on reading.
-      await tryFirst(db.status !== "open");
+      // While the disk is still full this fails, and the old handle goes on reading. That handle may also be
+      // compacting, so what looks like damage counts only once it is closed.
+      if (db.status === "open") {
+        await tryFirst(false).catch((error: unknown) => {
+          if (!(error instanceof CounterfoilError && error.code === "damaged")) throw error;
+        });
+      }
       const reopening = (async () => {
         await db.close();
+        await tryFirst(true);
         return (reads = readsOf((db = await openDatabase(folder))));
       })();
       reads = onceThere(reopening);

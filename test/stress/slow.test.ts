@@ -1,18 +1,12 @@
 import { once } from "node:events";
-import { connect, type Socket } from "node:net";
 import { buffer, text } from "node:stream/consumers";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { signReceipt } from "../../src/index.js";
+import { socketTo } from "../support/http.js";
 import { startLedger } from "../support/ledger.js";
 import { bytesOf, call, range, testKey } from "../support/receipts.js";
 
 const gateway = testKey("gateway");
-
-function socketTo(url: string): Socket {
-  const socket = connect(Number(new URL(url).port), "127.0.0.1").on("error", () => undefined);
-  onTestFinished(() => void socket.destroy());
-  return socket;
-}
 
 test("headers that never end get 408", async () => {
   const socket = socketTo((await startLedger()).url);

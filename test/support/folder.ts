@@ -63,3 +63,9 @@ export function dataFiles(dir: string): string[] {
       .digest("hex");
   return readdirSync(data).map((name) => `${name} ${hashOf(name)}`);
 }
+
+/** Spoils the signature in the slot of last-checkpoint that has this size. */
+export function spoilSlot(dir: string, size: number): void {
+  const path = pathsIn(dir).lastCheckpoint;
+  flipBit(path, (readFileSync(path).indexOf(`\n${size}\n`) + 100) / statSync(path).size);
+}

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
-import type { AddressInfo } from "node:net";
+import { type AddressInfo, connect, type Socket } from "node:net";
 import { text } from "node:stream/consumers";
 import { onTestFinished } from "vitest";
 
@@ -25,4 +25,10 @@ export async function startWebhook(failures = 0) {
     response.writeHead(failures < 0 ? 204 : 500).end();
   });
   return { url, alerts };
+}
+
+export function socketTo(url: string): Socket {
+  const socket = connect(Number(new URL(url).port), "127.0.0.1").on("error", () => undefined);
+  onTestFinished(() => void socket.destroy());
+  return socket;
 }

@@ -45,7 +45,7 @@ export async function startLedger({
   const parts = await openParts(dir);
   const notices: string[] = [];
   const onNotice = (message: string) => void notices.push(message);
-  const ledger = await Ledger.open({ ...parts, ...wrap?.(parts) }, { threads: 2, onNotice, ...options });
+  const ledger = await Ledger.open({ ...parts, ...wrap?.(parts) }, { threads: 1, onNotice, ...options });
   const server = await serveLedger(ledger, { port });
   let stopping: Promise<void> | undefined;
   const stop = () => (stopping ??= server.close().then(() => ledger.close()));
