@@ -67,7 +67,8 @@ async function measure(floodOf: (token: string) => Flood): Promise<object> {
     const watch = setInterval(() => (megabytes = Math.max(megabytes, megabytesOf(server.pid))), 50);
 
     const [latencies, acknowledged] = [[] as number[], new Map<Buffer, number>()];
-    for (const end = performance.now() + SECONDS * 1000; performance.now() < end; await sleep(10)) {
+    for (const end = performance.now() + SECONDS * 1000; performance.now() < end;) {
+      await sleep(10);
       const [receipt, sent] = [Buffer.from((await honest.sign(1)).join()), performance.now()];
       acknowledged.set(receipt, (await client.append(receipt)).index);
       latencies.push(performance.now() - sent);

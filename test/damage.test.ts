@@ -59,7 +59,8 @@ test("every flipped bit of a table fails its check, but for the footer's padding
     if (outcome !== "damaged") unnoticed.push(size - byte);
     flipBit(table, where);
   }
-  expect(unnoticed.filter((fromEnd) => fromEnd <= 8 || fromEnd > 42)).toEqual([]);
+  // The last byte before the padding can be made to run on into it, which gives the same number.
+  expect(unnoticed.filter((fromEnd) => fromEnd <= 8 || fromEnd > 43)).toEqual([]);
 });
 
 describe("a damaged folder is refused, with every file as it was found", () => {
