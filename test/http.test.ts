@@ -340,7 +340,7 @@ test("the JWK Set has the gateway keys that are not revoked, and no others", asy
 
 describe("access", () => {
   test("every route is in the OpenAPI document, and those that it marks need a token", async () => {
-    const { get, ledger } = await startLedger();
+    const { get, ledger, url } = await startLedger();
     const document = (await (await get("/openapi.json", null)).json()) as {
       paths: Record<string, { get?: { security: unknown[] }; post?: { requestBody: { content: object } } }>;
     };
@@ -371,6 +371,7 @@ describe("access", () => {
       const [open, wrong, right] = [await get(path, null), await get(path, "cfr_wrong"), await get(path)];
       const expected = operation.security.length > 0 ? 401 : 200;
       expect([route, open.status, wrong.status, right.status]).toEqual([route, expected, expected, 200]);
+      expect((await fetch(url + path, { method: "HEAD" })).status).toBe(expected);
       if (expected === 401) guarded.push(route);
       else expect(await open.text()).not.toContain("admin_key");
     }
