@@ -1,12 +1,12 @@
 import { chmodSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { signReceipt } from "../src/index.js";
-import { CLI, cliIn, ROOT, run, serveIn, startIn } from "./support/cli.js";
-import { codeBlocks } from "./support/docs.js";
-import { tempDir } from "./support/ledger.js";
-import { at, call, testKey } from "./support/receipts.js";
-import { has, withLedger } from "./support/work.js";
+import { signReceipt } from "../../src/index.js";
+import { CLI, cliIn, ROOT, run, serveIn, startIn } from "../support/cli.js";
+import { codeBlocks } from "../support/docs.js";
+import { tempDir } from "../support/ledger.js";
+import { at, call, testKey } from "../support/receipts.js";
+import { has, withLedger } from "../support/work.js";
 
 test("the README's first screen ends in a verified receipt", async () => {
   const [setUp, walkThrough = ""] = codeBlocks("README.md", "sh");
