@@ -156,3 +156,9 @@ export function awaitedLater<T>(promise: Promise<T>): Promise<T> {
   promise.catch(() => undefined);
   return promise;
 }
+
+/** For `catch`: a file that is not there gives undefined. */
+export function ifGone(error: unknown): undefined {
+  if ((error as { code?: string }).code === "ENOENT") return undefined;
+  throw error;
+}

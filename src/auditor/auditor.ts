@@ -4,7 +4,7 @@ import { type Checkpoint, unverifiedHead } from "../checkpoint/checkpoint.js";
 import { base64 } from "../crypto/bytes.js";
 import { present } from "../errors.js";
 import { tileAbove } from "../merkle/tile.js";
-import { CheckPool, slicesOf } from "../pool/pool.js";
+import { CheckPool } from "../pool/pool.js";
 import { boundsTime, type Facets, facetsOf, type Filter, isInPeriod, matcherOf } from "../rules/filter.js";
 import { Registry, type SignedEntry } from "../rules/registry.js";
 import { type Fact, known, Rulebook } from "../rules/rulebook.js";
@@ -112,8 +112,7 @@ export class Auditor {
 
     const { registry, pool } = (this.#session ??= await this.#startSession(head.origin));
     const rulebook = new Rulebook(this.facts, registry);
-    const check = async (leaves: Uint8Array[]) =>
-      (await Promise.all(slicesOf(leaves).map((slice) => pool.check(slice)))).flat();
+    const check = (leaves: Uint8Array[]) => pool.checkAll(leaves);
 
     for await (const { entries, tile } of replay({ source, head, replayed: start, doubt, registry, check })) {
       for (const entry of entries) this.#take(entry, rulebook);

@@ -6,7 +6,7 @@ import { History } from "../client/history.js";
 import { Transport } from "../client/transport.js";
 import { WitnessWait } from "../client/witnessed.js";
 import { base64 } from "../crypto/bytes.js";
-import { CounterfoilError, rethrowIfBug } from "../errors.js";
+import { CounterfoilError, present, rethrowIfBug } from "../errors.js";
 import { readText } from "../keyfile/files.js";
 import { loadSigner } from "../keyfile/keys.js";
 import { pathsIn } from "../ledger/paths.js";
@@ -51,7 +51,7 @@ export async function backup(
   );
   let newest: Checkpoint;
   try {
-    newest = await (await connect(options, { asReader: true })).client.treeHead();
+    newest = present((await connect(options, { asReader: true })).client.checkpoint);
   } catch (error) {
     rethrowIfBug(error);
     if (options.url !== undefined || !folder || !existsSync(folder.data)) throw error;

@@ -76,7 +76,7 @@ export class Log implements Derived {
     if (derived !== layout.DERIVED_VERSION) await rebuildDerived(store, head);
 
     const log = new Log(parts, reads, await Tree.open(storedTiles(reads), head), head);
-    requireSameHistory({ ...head, root: await log.#rootAt(recorded.size) }, recorded);
+    requireSameHistory({ ...head, root: await log.tree.rootAt(recorded.size) }, recorded);
     // After a crash or a failed write, the record may be behind the store, or up to date but not synced.
     await record.write(head.note);
 
@@ -110,7 +110,7 @@ export class Log implements Derived {
 
   /** Whether this is the log's tree, or was. */
   async contains({ size, root }: TreeHead): Promise<boolean> {
-    return size <= this.#head.size && equalBytes(await this.#rootAt(size), root);
+    return size <= this.#head.size && equalBytes(await this.tree.rootAt(size), root);
   }
 
   /** For proofs that the tree of size `second` extends that of size `first`. */
@@ -156,10 +156,6 @@ export class Log implements Derived {
   grantOf(entry: Entry, index: number): Grant {
     const { keys } = this.registry;
     return present(keys.grantAt(admittedKeyOf(entry, keys), Math.max(index, 1)));
-  }
-
-  async #rootAt(size: number): Promise<Uint8Array> {
-    return (await this.tree.prover(size, [])).root();
   }
 
   async #checked(entries: StoredEntry[]): Promise<StoredEntry[]> {

@@ -73,6 +73,11 @@ export class Tree {
     return new Prover(this.#size, (level) => present(this.#edge[level])).root();
   }
 
+  /** The root as it was at `size`. */
+  async rootAt(size: number): Promise<Uint8Array> {
+    return (await this.prover(size, [])).root();
+  }
+
   append(leafHash: Uint8Array): void {
     let hash = leafHash;
     for (const level of LEVELS) {

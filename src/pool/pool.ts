@@ -12,6 +12,7 @@ const SLICE_BYTES = 128 << 10;
 const SLICES_PER_BUSY_JOB = 4;
 /** One running and one at hand, so a thread never waits for the main one. */
 const JOBS_PER_THREAD = 2;
+/** The pool is crowded once this many times its capacity waits. */
 const CROWDED = 12;
 /** About as many as one main thread can serve. */
 const MAX_THREADS = 8;
@@ -81,6 +82,11 @@ export class CheckPool {
       // After this turn of the event loop, which may bring more. With others waiting, a dispatch is due already.
       if (this.#waiting.push({ items, resolve, reject }) === 1) setImmediate(() => this.#dispatch());
     });
+  }
+
+  /** Any number at once, for a caller that has the pool to itself. */
+  async checkAll(items: readonly Uint8Array[]): Promise<(Checked | Refused)[]> {
+    return (await Promise.all(slicesOf(items).map((slice) => this.check(slice)))).flat();
   }
 
   async close(): Promise<void> {

@@ -58,14 +58,12 @@ async function checkReplaceable(out: string, head: SignedHead): Promise<void> {
   const stats = await stat(out).catch(() => undefined);
   if (!stats || (stats.isFile() && stats.size === 0)) return;
   const old = stats.isFile() ? await openBackup(out).catch(() => undefined) : undefined;
-  const what = !old
-    ? "is not a backup"
-    : old.head.origin !== head.origin
-      ? `is a backup of another log, ${old.head.origin}`
-      : old.head.size > head.size
-        ? `holds ${old.head.size} entries, and the ledger only ${head.size}`
-        : undefined;
-  if (what) throw new CounterfoilError("usage", `${out} ${what}, so it is not replaced; name another file`);
+  const refusal = (why: string) =>
+    new CounterfoilError("usage", `${out} ${why}, so it is not replaced; name another file`);
+  if (!old) throw refusal("is not a backup");
+  if (old.head.origin !== head.origin) throw refusal(`is a backup of another log, ${old.head.origin}`);
+  if (old.head.size > head.size)
+    throw refusal(`holds ${old.head.size} entries, and the ledger only ${head.size}`);
 }
 
 /** A running ledger at a checkpoint that the caller has verified. The entries under it never change. */

@@ -139,7 +139,7 @@ async function replay(
   }
   async function headOf(tree: Tree): Promise<SignedHead> {
     if (equalBytes(tree.root(), head.root))
-      requireSameHistory({ origin, root: (await tree.prover(signed.size, [])).root() }, signed);
+      requireSameHistory({ origin, root: await tree.rootAt(signed.size) }, signed);
     return head;
   }
   await rebuild(rebuilt, {

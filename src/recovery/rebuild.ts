@@ -4,7 +4,7 @@ import { awaitedLater, CounterfoilError, present, within } from "../errors.js";
 import { type Derived, Draft, emptyDerived } from "../ledger/derived.js";
 import * as layout from "../ledger/layout.js";
 import type { Tree } from "../merkle/tree.js";
-import { CheckPool, slicesOf } from "../pool/pool.js";
+import { CheckPool } from "../pool/pool.js";
 import { type Checked, type Refused, signerOf } from "../rules/check.js";
 import type { Store, Write } from "../store/store.js";
 import type { Entries, Kept } from "./backup-file.js";
@@ -32,12 +32,10 @@ export async function rebuild(store: Store, { origin, entries, ...options }: Reb
     let writing = Promise.resolve();
     try {
       for await (const batch of entries) {
-        const checked = await Promise.all(
-          slicesOf(batch.map(({ leaf }) => leaf)).map((slice) => pool.check(slice)),
-        );
+        const checked = await pool.checkAll(batch.map(({ leaf }) => leaf));
         await writing;
         options.onProgress(tree.size);
-        writing = awaitedLater(write(store, derived, batch, checked.flat(), options.dropsRepeats));
+        writing = awaitedLater(write(store, derived, batch, checked, options.dropsRepeats));
       }
     } finally {
       await writing;

@@ -1,5 +1,5 @@
 import { existsSync, lstatSync } from "node:fs";
-import { chmod, mkdir, readFile, rename, rm } from "node:fs/promises";
+import { mkdir, readFile, rename, rm } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { openSignedHead, type SignedHead } from "../checkpoint/checkpoint.js";
 import { ED25519, noteKey } from "../checkpoint/note.js";
@@ -134,10 +134,10 @@ async function judge(
 async function handOver(backup: Copy, dir: string): Promise<string> {
   const predecessor = unusedPath(join(dir, "predecessor"));
   const paths = pathsIn(dir);
-  const [staged, retired] = [pathsIn(paths.restoring), pathsIn(join(paths.restoring, "predecessor"))];
-  await writeTiles(dirname(retired.trust), backup);
-  await chmod(dirname(retired.trust), 0o700);
-  await createFile(retired.trust, backup.trust, 0o644);
+  const [staged, history] = [pathsIn(paths.restoring), join(paths.restoring, "predecessor")];
+  await mkdir(history, { mode: 0o700 });
+  await writeTiles(history, backup);
+  await createFile(pathsIn(history).trust, backup.trust, 0o644);
 
   // File by file, since the secrets may be on a disk of their own.
   await mkdir(paths.secrets, { recursive: true, mode: 0o700 }).catch((cause: unknown) => {
@@ -152,7 +152,7 @@ async function handOver(backup: Copy, dir: string): Promise<string> {
     await createFile(`${paths[part]}.successor`, await readFile(staged[part]));
   }
 
-  await rename(dirname(retired.trust), predecessor);
+  await rename(history, predecessor);
   for (const part of SECRETS)
     if (existsSync(paths[part]))
       await rename(paths[part], unusedPath(`${paths[part]}.${basename(predecessor)}`));

@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { copyFile, link, mkdtemp, readdir, rm, symlink, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { messageOf } from "../errors.js";
+import { ifGone, messageOf } from "../errors.js";
 import { claim, openDatabase, readsOf } from "./level-database.js";
-import { damagedTables, ifGone } from "./level-table.js";
+import { damagedTables } from "./level-table.js";
 import type { Reads } from "./store.js";
 
 // Opening a LevelDB changes it. It keeps what it can read of the write-ahead file and deletes that file, deletes the

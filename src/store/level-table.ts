@@ -2,7 +2,7 @@ import { readdir, readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import crc32c from "crc-32/crc32c.js";
 import { uncompress } from "snappyjs";
-import { CounterfoilError } from "../errors.js";
+import { CounterfoilError, ifGone, rethrowIfBug } from "../errors.js";
 
 // LevelDB writes a checksum after each block of a table, but `level` never has it read them. A flipped bit then comes
 // back as data, or as a missing key, which no check of what was returned can notice. So they are read here.
@@ -64,17 +64,12 @@ export async function damagedTables(folder: string, bytes: number): Promise<Map<
     try {
       for (const steps = checkTable(join(folder, name)); !(await steps.next()).done;);
     } catch (error) {
-      if (!(error instanceof CounterfoilError)) throw error;
+      rethrowIfBug(error);
       damaged.set(name, error);
     }
     if ((bytes -= stats.size) <= 0) break;
   }
   return damaged;
-}
-
-export function ifGone(error: unknown): undefined {
-  if ((error as { code?: string }).code === "ENOENT") return undefined;
-  throw error;
 }
 
 /** The values of an index block. Its rows are followed by 32-bit offsets, and then by the count of those. */

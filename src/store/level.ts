@@ -5,7 +5,7 @@ import { claim, type Database, openDatabase, readsOf } from "./level-database.js
 import { checkTable } from "./level-table.js";
 import type { Reads, Store } from "./store.js";
 
-/** About half a million entries, in a fifth of a second. The scrub checks the rest. */
+/** About half a million entries. The scrub checks the rest. */
 const CHECKED_ON_OPENING = 256 << 20;
 
 interface LevelOptions {
