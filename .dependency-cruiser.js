@@ -2,8 +2,9 @@
 const layers = [
   ["cli"],
   ["server", "recovery"],
-  ["ledger", "witness", "auditor"],
-  ["store", "keyfile", "pool"],
+  ["gateway"],
+  ["ledger", "witness", "auditor", "policy"],
+  ["store", "keyfile", "pool", "permissions"],
   ["client"],
   ["audit"],
   ["rules"],
