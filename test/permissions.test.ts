@@ -277,7 +277,7 @@ describe("shell commands", () => {
       unmatched: [
         "find src -delete",
         "nice find src -exec ls {} +",
-        "find $X",
+
         "watch ls",
         "setsid ls",
         "ionice ls",
@@ -304,7 +304,10 @@ describe("shell commands", () => {
           eval rm x
           trap 'rm x' EXIT
           sudo -u root -- env -u A B=1 timeout --signal KILL 5 rm x
-          env -S 'rm x'
+          env -S '-u A rm x'
+          env a.b=1 RM x
+          xargs -eXn rm
+          /usr/lib/git-core/git-push x
           su root -c 'rm x'
           doas busybox rm x
           exec -a y setsid ionice -c 3 flock -w 1 lock rm x
@@ -337,7 +340,7 @@ describe("shell commands", () => {
         "cat <<'E'\n$(rm x)\nE",
         "git log push",
         "rmdir x",
-        "sh run.sh",
+        "sh scripts/dev/run.sh",
         "bash --version",
       ],
     },
@@ -365,6 +368,8 @@ describe("shell commands", () => {
             git $X
             git pus?
             git -C $X status
+          git -c "$X" p
+          find src $X
             git -c alias.p=push p
             ls | xargs git
             npm $A publish $B
@@ -445,6 +450,7 @@ describe("shell commands", () => {
     {
       deny: lines(`cat .env
         head -n 1 src/to-env
+        source .env
         sed p .e*
         tail .{env,x}
         cd ~ && cat .ssh/id
@@ -597,7 +603,8 @@ describe("protection", () => {
           d=to-gateway; cat $d/key
           to-gateway/run
           grep -rn x ~
-          cd ~ && rg -A 3 x
+          cd ~ && rg -nA 3 x
+          git -C ~/state add gateway/key
           cp -a ~/state x
           cp -r x/state ~
           tar czf x.tgz ~
@@ -647,6 +654,8 @@ describe("protection", () => {
           dd of=conf/policy.json
           ln conf/policy.json x
           git checkout conf/policy.json
+          git diff --output=conf/policy.json
+          cp x conf/policy.json --suffix y
           find . -name '*.json' -exec rm {} +`),
         write("to-policy"),
         ["mcp__fs__write_file", { path: "conf/policy.json" }],

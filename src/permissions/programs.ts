@@ -17,7 +17,7 @@ const GIT_LOOKERS = set("add blame commit diff grep log ls-files show status");
 /** Their first operand is a pattern or a program, unless an option gives it. */
 const FILTERS = set("grep egrep fgrep rg ag ack sed awk gawk jq");
 const READERS = set(
-  "cat tac head tail less more nl od hexdump strings base64 cut paste wc sort diff cmp md5sum sha256sum",
+  "cat tac head tail less more nl od hexdump strings base64 cut paste wc sort diff cmp md5sum sha256sum source .",
 );
 const ARCHIVERS = set("tar zip 7z");
 const COPIERS = set("cp mv ln install rsync scp");
@@ -33,9 +33,23 @@ const OVERWRITES = new Map([
 /** Every argument as a name, since any may be a path, and then the files known to be read or changed. */
 export function operandsOf(program: string, args: string[]): Operand[] {
   const known = knownOperands(program, args);
-  const isHarmless = program === "git" ? GIT_LOOKERS.has(gitSubcommand(args)[0] ?? "") : LOOKERS.has(program);
-  const use = isHarmless || (known && !ARCHIVERS.has(program) && program !== "ln") ? "Name" : "Other";
-  return [...args.flatMap(namesIn).map((word): Operand => ({ word, use })), ...(known ?? [])];
+  const use = mayChangeOthers(program, args, known !== undefined) ? "Other" : "Name";
+  const folder = program === "git" && args[0] === "-C" ? args[1] : undefined;
+  const elsewhere = folder === undefined ? [] : plainOperands(args.slice(2)).map((arg) => `${folder}/${arg}`);
+  return [
+    ...[...args.flatMap(namesIn), ...elsewhere].map((word): Operand => ({ word, use })),
+    ...(known ?? []),
+  ];
+}
+
+/** Whether it may change a file that it is given, beyond those that it is known to. */
+function mayChangeOthers(program: string, args: string[], isKnown: boolean): boolean {
+  if (program === "git")
+    return !GIT_LOOKERS.has(gitSubcommand(args)[0] ?? "") || args.some((arg) => arg.startsWith("--output"));
+  // The last word of a copy may be an option's value, and not the target.
+  if (COPIERS.has(program))
+    return program === "ln" || (args.length > 3 && args.at(-2)?.startsWith("-") === true);
+  return isKnown ? ARCHIVERS.has(program) : !LOOKERS.has(program);
 }
 
 /** The word, and the paths it may carry: `--out=path`, `-opath`, `@path`, `path:/mount`, `file://path`. */
@@ -62,7 +76,11 @@ function knownOperands(program: string, args: string[]): Operand[] | undefined {
     );
     const isDeep = /^(rg|ag|ack)$/.test(program) || (isRecursive && /grep$|^diff$/.test(program));
     // The value of an option, as in `-A 3`, is not a place to search.
-    const optionValues = args.filter((arg) => /^-[ABCefgmtT]$|^--(glob|type|include|exclude)$/.test(arg));
+    const optionValues = args.filter((arg) =>
+      /^-[a-z]*[ABCefgmtT]$|^--(i?glob|type|(in|ex)clude|exclude-dir|max-\w+|(\w+-)?context|regexp)$/.test(
+        arg,
+      ),
+    );
     const searchesHere = isDeep && files.length <= optionValues.length;
     return as(has(OVERWRITES.get(program)) ? "Edit" : "Read", searchesHere ? [...files, "."] : files, isDeep);
   }

@@ -97,6 +97,8 @@ export class ShellCommand {
       this.#list(node);
       return;
     }
+    // The parser reads a substitution anew at each depth.
+    if ("script" in node) this.#budget.spend(node.text.length);
     const before = this.#folders;
     if (node.type === "Redirected") for (const redirect of node.redirects) this.#redirect(redirect);
     if (node.type === "For" || node.type === "Select") {
@@ -165,15 +167,17 @@ export class ShellCommand {
   /** Records a command and all that it runs. `starts` are where the commands begin that allow rules may see. */
   #run(words: string[], input: string, isInView: boolean): { starts: number[]; needsExactRule: boolean } {
     const [name = "", ...args] = words;
-    const program = basename(name);
+    // Some file systems find a program whatever its case.
+    const program = basename(name).toLowerCase();
     const found = { starts: [] as number[], needsExactRule: needsExactRule(program, args) };
     if (words.length === 0) return found;
     if (hasMarks(name)) this.doubt ??= "the program to run is not known in advance";
-    if (program === "shopt" || program === "alias") this.doubt ??= `${program} changes what later words mean`;
+    if (/^(shopt|alias|hash)$/.test(program)) this.doubt ??= `${program} changes what later words mean`;
     if (SETTERS.test(program)) for (const arg of args) this.doubt ??= doubtAboutSetting(arg);
-    this.spellings.push(words, [program, ...args]);
+    this.spellings.push(words, [basename(name), ...args], [program, ...args]);
     if (program === "git") this.spellings.push([program, ...gitSubcommand(args)]);
-    if (name !== program) this.#names([name]);
+    if (program.startsWith("git-")) this.spellings.push(["git", program.slice("git-".length), ...args]);
+    if (name.includes("/")) this.#names([name]);
 
     const inner = innerOf(program, args);
     const operands = [
@@ -184,7 +188,7 @@ export class ShellCommand {
       const isTarget = program === "tee" && operand.use === "Edit";
       this.#file(operand, isTarget, isTarget && isInView);
     }
-    if (/^(cd|pushd|popd)$/.test(program)) this.#changeFolder(program, args);
+    if (/^(cd|pushd|popd)$/.test(name)) this.#changeFolder(name, args);
     if (!inner) return found;
 
     if (inner.folder !== undefined) this.#changeFolder("cd", [inner.folder]);
@@ -278,7 +282,7 @@ function doubtAbout(node: SyntaxNode): string | undefined {
 }
 
 function doubtAboutSetting(word: string): string | undefined {
-  const name = /^(HOME|PWD|CDPATH|GLOBIGNORE)\b/.exec(word)?.[0];
+  const name = /^(HOME|PWD|CDPATH|GLOBIGNORE)(?=$|[+=[])/.exec(word)?.[0];
   return name && `setting ${name} changes what later words mean`;
 }
 

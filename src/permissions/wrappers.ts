@@ -3,7 +3,7 @@
 import { hasMarks, isGlob, UNKNOWN, UNKNOWN_WORDS } from "./words.js";
 
 interface Syntax {
-  /** The options that take a value: letters, then long names. */
+  /** The options that take a value: letters, then long names. After `?`, the value must be attached. */
   valued?: string;
   /** Operands that come before the command. */
   operands?: number;
@@ -53,7 +53,7 @@ const WRAPPERS = new Map<string, Syntax>(
     toybox: {},
     unbuffer: {},
     watch: { valued: "nq interval equexit" },
-    xargs: { valued: "adEIJLnPs arg-file delimiter max-args max-procs max-chars process-slot-var" },
+    xargs: { valued: "adEIJLnPse?i?l? arg-file delimiter max-args max-procs max-chars process-slot-var" },
   }),
 );
 const GIT = "Cc git-dir work-tree namespace config-env super-prefix attr-source";
@@ -86,16 +86,19 @@ export function innerOf(program: string, args: string[]): Inner | undefined {
 /** Only a rule with no wildcard allows these. */
 export function needsExactRule(program: string, args: string[]): boolean {
   if (program !== "find") return ["watch", "setsid", "ionice", "flock"].includes(program);
-  return args.some(
-    (arg) => FIND_RUNS.test(arg) || /^-(delete|fls|fprint[f0]?)$/.test(arg) || arg.includes(UNKNOWN_WORDS),
-  );
+  return args.some((arg) => FIND_RUNS.test(arg) || /^-(delete|fls|fprint[f0]?)$/.test(arg));
 }
 
 /** Git's arguments from its subcommand on. Unknown if an option could define that subcommand. */
 export function gitSubcommand(args: string[]): string[] {
   const { rest } = readOptions(args, GIT);
   const own = args.slice(0, args.length - rest.length);
-  const isOpen = own.some((arg) => /(^|=)alias\./i.test(arg) || arg.includes(UNKNOWN_WORDS));
+  const isOpen = own.some(
+    (arg, i) =>
+      /(^|=)alias\./i.test(arg) ||
+      arg.includes(UNKNOWN_WORDS) ||
+      (own[i - 1] === "-c" && arg.startsWith(UNKNOWN)),
+  );
   return isOpen ? [UNKNOWN_WORDS] : rest;
 }
 
@@ -113,9 +116,11 @@ function readOptions(args: string[], valued = "", options = new Map<string, stri
       continue;
     }
     for (let i = 1; i < arg.length; i++) {
-      const takesValue = letters.includes(arg.charAt(i));
-      options.set(arg.charAt(i), takesValue ? arg.slice(i + 1) || (args[at++] ?? "") : "");
-      if (takesValue) break;
+      const [letter, attached] = [arg.charAt(i), arg.slice(i + 1)];
+      options.set(letter, "");
+      if (!letters.includes(letter)) continue;
+      options.set(letter, attached || letters.includes(`${letter}?`) ? attached : (args[at++] ?? ""));
+      break;
     }
   }
   return { options, rest: args.slice(at) };
@@ -128,7 +133,7 @@ function wrapperInner(program: string, syntax: Syntax, args: string[]): Inner | 
   if (program === "command" && valueOf(["v", "V"]) !== undefined) return undefined;
   let { rest } = readOptions(operands.slice(syntax.operands ?? 0), syntax.valued, options);
   if (program === "env" || program === "sudo") {
-    const name = rest.findIndex((arg) => !/^\w+=/.test(arg));
+    const name = rest.findIndex((arg) => !/^[^=]+=/.test(arg) || hasMarks(arg.slice(0, arg.indexOf("="))));
     rest = name < 0 ? [] : rest.slice(name);
   }
   const own = args.slice(0, args.length - rest.length);
@@ -137,7 +142,9 @@ function wrapperInner(program: string, syntax: Syntax, args: string[]): Inner | 
 
   const folder = valueOf(syntax.chdir);
   const script = valueOf(syntax.script);
-  if (script !== undefined) return { own, folder, script: [script, ...rest].join(" ") };
+  // The string of `env -S` may hold further options of its own.
+  const lead = program === "env" ? "env " : "";
+  if (script !== undefined) return { own, folder, script: lead + [script, ...rest].join(" ") };
   if (program === "watch") return { own, commands: [rest], script: rest.join(" ") };
   if (rest.length === 0) {
     const opensShell =
@@ -145,11 +152,7 @@ function wrapperInner(program: string, syntax: Syntax, args: string[]): Inner | 
     return { own, readsScript: opensShell };
   }
   if (program === "xargs") {
-    const implied = own
-      .find((arg) => /^-i|^--replace$/.test(arg))
-      ?.replace(/^(-i|--replace)$/, "-i{}")
-      .slice(2);
-    const slot = [valueOf(["I", "J", "replace"]), implied].find(Boolean);
+    const slot = valueOf(["I", "J", "i", "replace"])?.replace(/^$/, "{}");
     const command = slot ? rest.map((arg) => arg.replaceAll(slot, UNKNOWN)) : [...rest, UNKNOWN_WORDS];
     return { own, commands: [command], isTransparent: own.length === 0 };
   }
@@ -172,7 +175,7 @@ function shellInner(args: string[]): Inner {
 
 function scriptFile(own: string[], file: string | undefined): Inner {
   if (file === undefined || file === "/dev/stdin") return { own, readsScript: true };
-  return hasMarks(file) || /(^|\/)(dev|proc)\//.test(file) ? { own, script: UNKNOWN } : { own };
+  return hasMarks(file) || /^[./]*\/(dev|proc)\//.test(file) ? { own, script: UNKNOWN } : { own };
 }
 
 function findInner(args: string[]): Inner {
@@ -187,5 +190,7 @@ function findInner(args: string[]): Inner {
       if (FIND_RUNS.test(arg)) commands.push((open = []));
     }
   }
+  // Unknown words may bring an -exec with them.
+  if (own.some((arg) => arg.includes(UNKNOWN_WORDS))) commands.push([UNKNOWN]);
   return { own, commands };
 }
