@@ -16,6 +16,12 @@ export default defineConfig(
     },
   },
   {
+    files: ["examples/**/*.js"],
+    languageOptions: {
+      globals: { Buffer: "readonly", console: "readonly", process: "readonly", URL: "readonly" },
+    },
+  },
+  {
     // These also run in a browser.
     files: ["src/{audit,checkpoint,client,merkle,receipt,rules}/**", "src/errors.ts"],
     rules: { "no-restricted-globals": ["error", "Buffer", "process"] },

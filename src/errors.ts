@@ -57,6 +57,8 @@ const KINDS = {
   stale_checkpoint: "unchecked",
   conflict_unproved: "unchecked",
   unauthorized: "unchecked",
+  forbidden: "unchecked",
+  already_answered: "unchecked",
   not_found: "unchecked",
   beyond_tree: "unchecked",
   request_too_large: "unchecked",
@@ -143,6 +145,16 @@ export function messageOf(error: unknown): string {
 /** Someone else's text for a message: delimited, and short whatever was sent. */
 export function quote(text: string): string {
   return JSON.stringify(text.length > 120 ? `${text.slice(0, 120)}…` : text);
+}
+
+/**
+ * Receipts, agents and servers choose much of what is shown. Anything that could move the cursor, fake a line,
+ * reorder text or pass unseen becomes a \u escape, which in JSON also means the same as before.
+ */
+export function printable(line: string): string {
+  return line.replace(/(?! )[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu, (char) =>
+    char.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`),
+  );
 }
 
 /** For a value that an invariant guarantees. */

@@ -3,7 +3,7 @@ import { checkInclusion, digest, leafHash, openCheckpoint, parseTrust, signRecei
 import { factKey } from "../src/ledger/layout.js";
 import type { Appended } from "../src/ledger/ledger.js";
 import type { LogParts } from "../src/ledger/log.js";
-import { sealed } from "../src/ledger/seal.js";
+import { sealed } from "../src/store/seal.js";
 import { canonical } from "../src/receipt/json.js";
 import { signControl } from "../src/receipt/sign.js";
 import type { Write } from "../src/store/store.js";

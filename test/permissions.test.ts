@@ -551,9 +551,14 @@ describe("modes", () => {
     },
   );
   check(
-    "acceptEdits does not trust the call's folder",
+    "acceptEdits covers the call's folder and the listed ones",
     { mode: "acceptEdits", cwd: "outside" },
-    { unmatched: [write("x")] },
+    { "mode allow": [write("x"), write("../work/x")], unmatched: [write("../x")] },
+  );
+  check(
+    "acceptEdits from inside .git",
+    { mode: "acceptEdits", cwd: "work/.git" },
+    { unmatched: [write("config")] },
   );
   check(
     "plan",

@@ -10,6 +10,7 @@ export class DisclosedValues {
   readonly #digests: Digests;
   readonly #parts: Part[];
   #isComparable = false;
+  #hasSalted = false;
   /** The parts that some receipt has, though perhaps not all in one. */
   readonly #found = new Set<Part>();
   #match: string | undefined;
@@ -21,7 +22,13 @@ export class DisclosedValues {
 
   see(seen: Seen): void {
     const { digests: stated = {} } = seen.entry;
-    if (this.#parts.length === 0 || this.#parts.some((part) => stated[part] === undefined)) return;
+    this.#hasSalted ||= stated.areSalted ?? false;
+    if (
+      stated.areSalted ||
+      this.#parts.length === 0 ||
+      this.#parts.some((part) => stated[part] === undefined)
+    )
+      return;
     this.#isComparable = true;
     const equal = this.#parts.filter((part) => stated[part] === this.#digests[part]);
     for (const part of equal) this.#found.add(part);
@@ -31,6 +38,11 @@ export class DisclosedValues {
 
   failure(): Failure | undefined {
     if (this.#parts.length === 0 || this.#match !== undefined) return undefined;
+    if (this.#hasSalted) {
+      const message =
+        'a receipt here has salted commitments, which only its gateway\'s export opens; see "counterfoil audit --records"';
+      return { code: "usage", message };
+    }
     if (!this.#isComparable)
       return {
         code: "usage",

@@ -1,7 +1,9 @@
 import type { Replayed } from "../audit/replay.js";
 import { CounterfoilError, present } from "../errors.js";
 import { DECISION } from "../receipt/claims.js";
+import { saltedHash } from "../receipt/commitment.js";
 import { readEntry } from "../receipt/entry.js";
+import { MAX_RECORD_BYTES, openingIn, startsRecord } from "../receipt/exported.js";
 import { digestOf, isObject, type Json, MAX_DEPTH, parseJson } from "../receipt/json.js";
 import type { Facets } from "../rules/filter.js";
 import type { Scratch, Table } from "../store/scratch.js";
@@ -21,6 +23,8 @@ export class RecordCheck {
   /** For each call, a queue of the rows that describe it, and the row at each place in that queue. */
   readonly #queues: Table<{ length: number; taken: number }>;
   readonly #queued: Table<number>;
+  /** For each salted commitment that a record opens, the plain digest of its value. */
+  readonly #opened: Table<string>;
 
   constructor(scratch: Scratch) {
     this.matched = scratch.table("record-matched");
@@ -28,13 +32,22 @@ export class RecordCheck {
     this.receiptsWithoutRow = scratch.table("record-missing");
     this.#queues = scratch.table("record-queue");
     this.#queued = scratch.table("record-queued");
+    this.#opened = scratch.table("record-opened");
   }
 
-  /** Before the log is replayed. */
+  /** These two come before the log is replayed. This one takes from gateways' exports only what opens commitments. */
+  loadSalts(reader: OwnFiles, files: readonly OwnFile[]): Promise<void> {
+    return reader.read(files, (bytes) => {
+      if (startsRecord(bytes)) this.#read(bytes);
+    });
+  }
+
   load(reader: OwnFiles, files: readonly OwnFile[]): Promise<void> {
     return reader.read(files, (bytes, origin, number) => {
-      const { tool, args, result } = readRow(parseJson(bytes, MAX_DEPTH + 1));
-      const call = callKey(tool, digestOf(args), result === undefined ? undefined : digestOf(result));
+      const row = this.#read(bytes);
+      if (!row) return;
+      const { tool, args, result } = row;
+      const call = callKey(tool, args, result);
       const queue = this.#queues.get(call) ?? { length: 0, taken: 0 };
       this.#queued.set(`${call} ${queue.length++}`, number);
       this.#queues.set(call, queue);
@@ -46,8 +59,10 @@ export class RecordCheck {
     const { type, tool, decision = "allow" } = claims;
     // Only a call that ran leaves a row.
     if (signer.role !== "gateway" || tool === undefined || type === DECISION || decision !== "allow") return;
-    const { args, result } = readEntry(parseJson(leaf)).digests ?? {};
-    if (args === undefined) return;
+    const stated = readEntry(parseJson(leaf)).digests;
+    if (stated?.args === undefined) return;
+    const plain = (hash: string) => (stated.areSalted ? this.#opened.get(hash) : undefined) ?? hash;
+    const [args, result] = [plain(stated.args), stated.result && plain(stated.result)];
     const number = this.#take(callKey(tool, args, result)) ?? this.#take(callKey(tool, args, undefined));
     if (number === undefined) {
       this.receiptsWithoutRow.set(index, { index, hash, ...facets });
@@ -55,6 +70,21 @@ export class RecordCheck {
       this.matched.set(number, { ...present(this.rowsWithoutReceipt.get(number)), index, hash });
       this.rowsWithoutReceipt.delete(number);
     }
+  }
+
+  /** A row's digests, or undefined for a line of an export that is not a call's record. */
+  #read(bytes: Uint8Array): { tool: string; args: string; result: string | undefined } | undefined {
+    const line = parseJson(bytes, MAX_DEPTH + 1, MAX_RECORD_BYTES);
+    const opening = openingIn(line);
+    if (opening === "other") return undefined;
+    const { tool, args, result } = readRow(line);
+    const row = { tool, args: digestOf(args), result: result === undefined ? undefined : digestOf(result) };
+    if (opening) {
+      // Computed, and not taken from the file: an edited value opens no receipt's commitment.
+      this.#opened.set(saltedHash({ args, cwd: opening.cwd }, opening.salts), row.args);
+      if (row.result !== undefined) this.#opened.set(saltedHash({ result }, opening.salts), row.result);
+    }
+    return row;
   }
 
   #take(call: string): number | undefined {

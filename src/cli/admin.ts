@@ -7,7 +7,7 @@ import { formatTime } from "../receipt/time.js";
 import { connect, type ConnectOptions } from "./connect.js";
 import { readKeys, readTime, type ZoneOption } from "./inputs.js";
 import { report, table, warn } from "./output.js";
-import { askPassphrase } from "./passphrase.js";
+import { askPassphrase } from "./prompt.js";
 
 interface AdminOptions extends ConnectOptions, ZoneOption {
   adminKey?: string;

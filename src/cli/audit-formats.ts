@@ -1,6 +1,7 @@
 import type { Report } from "./audit-report.js";
 import type { Row, Section } from "./audit-sections.js";
-import { EXIT, headingOf, inPages, linesOf, printable, tableOf } from "./output.js";
+import { printable } from "../errors.js";
+import { EXIT, headingOf, inPages, linesOf, tableOf } from "./output.js";
 
 // A report as text, JSON and HTML. Each streams, so that a report may be larger than memory.
 

@@ -15,8 +15,10 @@ import { httpSource } from "../client/log-source.js";
 import { Transport } from "../client/transport.js";
 import { CounterfoilError, failureOf, messageOf } from "../errors.js";
 import { replaceFile } from "../keyfile/files.js";
+import { MAX_RECORD_BYTES } from "../receipt/exported.js";
 import { splitStream } from "../receipt/split.js";
 import { receiptItems } from "../receipt/stream.js";
+import { webhookAt } from "../server/webhook.js";
 import { asHtml, asJson, asText } from "./audit-formats.js";
 import { type Checks, failedReport, fullReport, type Report, updateReport } from "./audit-report.js";
 import { saveConflict } from "./conflict-file.js";
@@ -25,7 +27,6 @@ import { type FilterOptions, readFilter } from "./filters.js";
 import { chunksOf, nameOf } from "./inputs.js";
 import { describeFailure, EXIT, warn, write } from "./output.js";
 import { startProgress } from "./progress.js";
-import { webhookAt } from "./webhook.js";
 
 interface AuditOptions extends ConnectOptions, FilterOptions {
   tiles?: string;
@@ -34,13 +35,14 @@ interface AuditOptions extends ConnectOptions, FilterOptions {
   interval: number;
   html?: string;
   records?: string[];
+  salts?: string[];
   receipts?: string[];
   wait: number;
   webhook?: string;
 }
 
 export async function audit(options: AuditOptions): Promise<void> {
-  const alert = webhookAt(options.webhook);
+  const alert = webhookAt(options.webhook, warn);
   const failed = (error: unknown, conflictFile?: string) => {
     const { code = "internal", conflict } = error instanceof CounterfoilError ? error : {};
     const message = `the audit failed: ${messageOf(error)}`;
@@ -58,6 +60,7 @@ type OnFalse = (error: CounterfoilError, conflictFile: string | undefined) => Pr
 
 async function start(options: AuditOptions, onFalse: OnFalse): Promise<void> {
   const filter = await readFilter(options);
+  if (options.salts && !options.records) throw new CounterfoilError("usage", "--salts goes with --records");
   // Now, and not after an hour's work.
   if (options.html !== undefined) await access(dirname(options.html), constants.W_OK);
   const { url, trust, token } = await locate(options, { asReader: options.tiles === undefined });
@@ -114,7 +117,9 @@ async function run(auditor: Auditor, checks: Checks, options: RunOptions, onFals
   }
 
   try {
-    await checks.records?.load(checks.files, files(options.records, splitStream));
+    const rows: typeof splitStream = (chunks) => splitStream(chunks, { maxBytes: MAX_RECORD_BYTES });
+    await checks.records?.loadSalts(checks.files, files(options.salts, rows));
+    await checks.records?.load(checks.files, files(options.records, rows));
     let checkpoint = await catchUp(options.wait * 1000);
     if ((checks.records ?? checks.receipts) && auditor.heads.unwitnessed > 0) {
       const message =

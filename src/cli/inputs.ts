@@ -4,9 +4,10 @@ import { parseTrust, type Trust } from "../checkpoint/trust.js";
 import { CounterfoilError, messageOf, quote, within } from "../errors.js";
 import { readText } from "../keyfile/files.js";
 import { loadPublicKeys } from "../keyfile/keys.js";
+import { type Json, parseJsonText } from "../receipt/json.js";
 import { parseBareKey, type PinnedKey } from "../receipt/keys.js";
 import { formatTime, parseTime } from "../receipt/time.js";
-import { askPassphrase } from "./passphrase.js";
+import { askPassphrase } from "./prompt.js";
 
 export const DEFAULT_DIR = "ledger";
 
@@ -18,6 +19,12 @@ export interface CommonOptions {
 export async function readTrust(path: string): Promise<Trust> {
   const text = await readText(path, "the trust file");
   return within(path, () => parseTrust(text));
+}
+
+/** A JSON argument: the value itself, or @FILE. */
+export async function readValue(option: string, argument: string): Promise<Json> {
+  const text = argument.startsWith("@") ? await readText(argument.slice(1), option) : argument;
+  return within(option, () => parseJsonText(text), "usage");
 }
 
 /** A KEY argument: the key itself, or a file. */

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
-import { type ErrorCode, kindOf } from "../errors.js";
+import { type ErrorCode, kindOf, printable } from "../errors.js";
 import { formatTime } from "../receipt/time.js";
 
 export const EXIT = { done: 0, false: 1, unchecked: 2, findings: 3 } as const;
@@ -9,16 +9,6 @@ export const EXIT = { done: 0, false: 1, unchecked: 2, findings: 3 } as const;
 export function exitCodeOf(codes: Iterable<ErrorCode>): number {
   const kinds = new Set(Array.from(codes, kindOf));
   return kinds.has("false") ? EXIT.false : kinds.size > 0 ? EXIT.unchecked : EXIT.done;
-}
-
-/**
- * Receipts and servers choose much of what is printed. Anything that could move the cursor, fake a line or
- * reorder text becomes a \u escape, which in JSON also means the same as before.
- */
-export function printable(line: string): string {
-  return line.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (char) =>
-    char.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`),
-  );
 }
 
 /** The code goes first, since a message may end with a command to paste. */

@@ -19,7 +19,7 @@ import { InUse } from "../store/level-database.js";
 import { connect, type ConnectOptions, locate } from "./connect.js";
 import { type CommonOptions, DEFAULT_DIR, readTrust } from "./inputs.js";
 import { count, EXIT, report, warn } from "./output.js";
-import { askPassphrase } from "./passphrase.js";
+import { askPassphrase } from "./prompt.js";
 import { startProgress } from "./progress.js";
 
 export async function backup(

@@ -2,7 +2,8 @@ import { stringify } from "csv-stringify/sync";
 import type { Found } from "../client/search.js";
 import { connect, type ConnectOptions } from "./connect.js";
 import { type Cell, ENTRY_COLUMNS, entryRow, type QueryOptions, readQuery } from "./filters.js";
-import { count, inPages, linesOf, printable, tableOf, warn, write } from "./output.js";
+import { printable } from "../errors.js";
+import { count, inPages, linesOf, tableOf, warn, write } from "./output.js";
 
 /** A table on a terminal stops here unless asked for more. Anything else gets every match. */
 const LISTED_ON_TERMINAL = 50;

@@ -1,16 +1,15 @@
 import { existsSync } from "node:fs";
 import { base64url } from "../crypto/bytes.js";
 import { CounterfoilError, within } from "../errors.js";
-import { readText } from "../keyfile/files.js";
 import { createKeyFile, loadSigner } from "../keyfile/keys.js";
-import { canonical, type Json, parseJson, parseJsonText } from "../receipt/json.js";
+import { canonical, parseJson } from "../receipt/json.js";
 import { thumbprint } from "../receipt/keys.js";
 import { ReceiptChain, toolCall } from "../receipt/sign.js";
 import { type Item, splitStream } from "../receipt/split.js";
 import type { Signer } from "../crypto/index.js";
-import { chunksOf, type CommonOptions, nameOf } from "./inputs.js";
+import { chunksOf, type CommonOptions, nameOf, readValue } from "./inputs.js";
 import { print, report } from "./output.js";
-import { askPassphrase } from "./passphrase.js";
+import { askPassphrase } from "./prompt.js";
 
 export async function keygen(file: string, options: CommonOptions & { passphrase?: boolean }): Promise<void> {
   if (existsSync(file))
@@ -40,11 +39,6 @@ export async function sign(options: SignOptions): Promise<void> {
   const chain =
     options.after === undefined ? new ReceiptChain(signer) : await chainAfter(options.after, signer);
   print(canonical(await chain.sign(toolCall({ ...options, args, result }))));
-}
-
-async function readValue(option: string, argument: string): Promise<Json> {
-  const text = argument.startsWith("@") ? await readText(argument.slice(1), option) : argument;
-  return within(option, () => parseJsonText(text), "usage");
 }
 
 async function chainAfter(file: string, signer: Signer): Promise<ReceiptChain> {

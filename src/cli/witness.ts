@@ -3,12 +3,12 @@ import { formatVerifierKey } from "../checkpoint/note.js";
 import { base64 } from "../crypto/bytes.js";
 import { formatTime } from "../receipt/time.js";
 import { shellWord } from "../rules/mend.js";
+import { webhookAt } from "../server/webhook.js";
 import { evidenceOn, type Refusal } from "../witness/evidence.js";
 import { WitnessFolder, witnessPaths } from "../witness/folder.js";
 import { type ListenFlags, localUrl, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
 import { type CommonOptions, readTrust, readVerifierKeyText } from "./inputs.js";
-import { count, report, table, tableOf } from "./output.js";
-import { webhookAt } from "./webhook.js";
+import { count, report, table, tableOf, warn } from "./output.js";
 
 interface FolderOptions extends CommonOptions {
   dir: string;
@@ -24,7 +24,7 @@ export async function run(options: RunOptions): Promise<void> {
   const stopped = untilSignal();
   const { dir, name } = options;
   const listening = await readListening(options);
-  const alert = webhookAt(options.webhook);
+  const alert = webhookAt(options.webhook, warn);
   const logs = (await Promise.all((options.log ?? []).map(readLogs))).flat();
   const [{ openWitness }, { serveWitness }] = await Promise.all([
     import("../witness/open.js"),

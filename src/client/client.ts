@@ -46,6 +46,7 @@ export class LedgerClient {
   readonly #waitMs: number;
   readonly #maxAge: number | undefined;
   #changes: Promise<unknown> = Promise.resolve();
+  #lastControl: { checkpoint: Checkpoint; registry: Registry } | undefined;
 
   constructor(options: ClientOptions) {
     this.#trust = typeof options.trust === "string" ? parseTrust(options.trust) : options.trust;
@@ -144,7 +145,11 @@ export class LedgerClient {
 
   /** The keys and readers that the control entries establish. A ledger could withhold the newest of those. */
   async registry(): Promise<{ keys: KeyStanding[]; readers: Reader[] }> {
-    const { checkpoint, registry } = await this.#control();
+    // A gateway asks for every approval, and the answer seldom changes.
+    const head = await this.#transport.json(ControlHeadReply, { path: "v1/control/head" });
+    const known = this.#lastControl;
+    const isCurrent = known?.registry.controlChain(Infinity).at(-1)?.receipt_hash === head.receipt_hash;
+    const { checkpoint, registry } = (this.#lastControl = isCurrent ? known : await this.#control());
     return { keys: registry.keys.listAt(checkpoint.size), readers: registry.readers.list() };
   }
 
@@ -184,7 +189,7 @@ export class LedgerClient {
   }
 
   async #bundle(path: string) {
-    const bytes = await this.#transport.bytes({ path, asReader: true });
+    const bytes = await this.#transport.bytes({ path, withToken: true });
     const { verified, registry } = readBundle(bytes, this.#trust);
     await this.#history.accept(verified.checkpoint.note);
     return { bytes, verified, registry };

@@ -8,20 +8,22 @@ export function httpSource(transport: Transport): Required<LogSource> {
   let hasTimes = true;
   return {
     read: (path) =>
-      transport.bytesIfThere({ path, asReader: path.startsWith("tile/entries/") }).catch((error: unknown) => {
-        const { code, message } = failureOf(error);
-        // Only evidence gives a verdict, never the server's own words.
-        throw kindOf(code) === "false"
-          ? new CounterfoilError("bad_reply", `${path}: the server says: ${message}`)
-          : error;
-      }),
+      transport
+        .bytesIfThere({ path, withToken: path.startsWith("tile/entries/") })
+        .catch((error: unknown) => {
+          const { code, message } = failureOf(error);
+          // Only evidence gives a verdict, never the server's own words.
+          throw kindOf(code) === "false"
+            ? new CounterfoilError("bad_reply", `${path}: the server says: ${message}`)
+            : error;
+        }),
 
     newest: async () => (await ifLedger(transport.json(TreeHeadReply, { path: "v1/tree-head" })))?.checkpoint,
 
     async loggedTimes(from, to) {
       if (!hasTimes) return undefined;
       const path = `v1/logged-times?from=${from}&to=${to}`;
-      const reply = await ifLedger(transport.json(LoggedTimesReply, { path, asReader: true }));
+      const reply = await ifLedger(transport.json(LoggedTimesReply, { path, withToken: true }));
       // No verdict rests on them.
       if (!reply) hasTimes = false;
       return reply?.times;

@@ -168,7 +168,7 @@ export class Searcher {
       const asked = Math.min(wanted, api.MAX_MATCHES);
       params.set("limit", String(asked));
       const path = `v1/matches?${params.toString()}`;
-      const { indexes, next } = await this.#transport.json(api.MatchesReply, { path, asReader: true });
+      const { indexes, next } = await this.#transport.json(api.MatchesReply, { path, withToken: true });
       for (const index of indexes) {
         if (indexes.length > asked || (order === "newest" ? index >= last : index <= last))
           throw new CounterfoilError(
@@ -208,7 +208,7 @@ export class Searcher {
     for (let at = 0; at < indexes.length; at += api.MAX_LISTED) {
       const path = `${route}?index=${indexes.slice(at, at + api.MAX_LISTED).join()}&tree_size=${this.#checkpoint.size}`;
       const earlier = pending;
-      pending = awaitedLater(this.#transport.json(schema, { path, asReader: true }));
+      pending = awaitedLater(this.#transport.json(schema, { path, withToken: true }));
       if (earlier) yield await earlier;
     }
     if (pending) yield await pending;

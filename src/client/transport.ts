@@ -13,35 +13,40 @@ const FINAL_CODES: ErrorCode[] = ["damaged", "quorum_not_met"];
 export interface TransportOptions {
   /** The ledger's address, with any path prefix. */
   url: string;
-  /** A reader token. It is sent only with the requests that need one. */
-  token?: string | undefined;
+  /** A reader token, or what makes one for each request. It is sent only with the requests that need one. */
+  token?: string | (() => Promise<string>) | undefined;
   /** For one attempt. The default is 30 seconds. */
   timeoutMs?: number;
   /** How long after a first failure to keep trying a ledger that is unreachable or busy. The default is 30 seconds. */
   retryMs?: number;
   fetch?: typeof fetch;
+  /** Ends every request that has no signal of its own. */
+  signal?: AbortSignal;
 }
 
 export interface Call {
   path: string;
-  asReader?: boolean;
-  /** JSON Lines to post. */
-  body?: Uint8Array;
+  withToken?: boolean;
+  /** To post: bytes are JSON Lines, and text is one JSON value. */
+  body?: Uint8Array | string;
+  signal?: AbortSignal | undefined;
 }
 
 type Outcome = { body: Uint8Array } | { error: CounterfoilError; status?: number; retryAfterMs?: number };
 
-/** Sends requests and retries them. Every one is safe to repeat: it is a read, or an append, which the log deduplicates. */
+/** Sends requests and retries them. A ledger's are all safe to repeat: reads, and appends, which the log deduplicates. */
 export class Transport {
   readonly #base: URL;
   readonly #options: TransportOptions;
+  readonly #server: string;
 
-  constructor(options: TransportOptions) {
+  constructor(options: TransportOptions, server: "ledger" | "gateway" = "ledger") {
     const { url, token = "" } = options;
-    this.#base = httpPrefix(url, "the ledger's URL");
+    this.#server = server;
+    this.#base = httpPrefix(url, `the ${server}'s URL`);
     // Left to fetch, this would be refused with the token in the message.
-    if (/[^!-~]/.test(token))
-      throw new CounterfoilError("usage", "a reader token has no spaces or non-ASCII characters");
+    if (typeof token === "string" && /[^!-~]/.test(token))
+      throw new CounterfoilError("usage", "a token has no spaces or non-ASCII characters");
     this.#options = options;
   }
 
@@ -68,6 +73,7 @@ export class Transport {
     let deadline;
     for (let backoff = 25; ; backoff = Math.min(backoff * 2, 1000)) {
       const attempt = await this.#attempt(call);
+      call.signal?.throwIfAborted();
       if ("body" in attempt || attempt.retryAfterMs === undefined) return attempt;
       deadline ??= Date.now() + (this.#options.retryMs ?? 30_000);
       // Jitter keeps gateways that failed together from returning together.
@@ -77,15 +83,17 @@ export class Transport {
     }
   }
 
-  async #attempt({ path, asReader, body }: Call): Promise<Outcome> {
+  async #attempt({ path, withToken, body, signal = this.#options.signal }: Call): Promise<Outcome> {
     const { token, timeoutMs = 30_000, fetch } = this.#options;
     const headers: Record<string, string> = {};
-    if (body) headers["content-type"] = "application/x-ndjson";
-    if (asReader && token) headers.authorization = `Bearer ${token}`;
+    if (body)
+      headers["content-type"] = typeof body === "string" ? "application/json" : "application/x-ndjson";
+    if (withToken && token)
+      headers.authorization = `Bearer ${typeof token === "string" ? token : await token()}`;
 
-    const peer = `the ledger at ${this.#base.href}`;
+    const peer = `the ${this.#server} at ${this.#base.href}`;
     try {
-      const options = { peer, headers, body, timeoutMs, maxBytes: MAX_REPLY_BYTES, fetch };
+      const options = { peer, headers, body, timeoutMs, maxBytes: MAX_REPLY_BYTES, fetch, signal };
       const { status, body: reply, retryAfterMs } = await exchange(new URL(path, this.#base), options);
       if (status >= 200 && status < 300) return { body: reply };
       const error = this.#errorOf(status, parseLeniently(reply));
@@ -102,7 +110,7 @@ export class Transport {
     const code = RETRIED_STATUSES.includes(status) ? "unreachable" : "bad_reply";
     return new CounterfoilError(
       code,
-      `${this.#base.href} answered with status ${status}, and not as a ledger does`,
+      `${this.#base.href} answered with status ${status}, and not as a ${this.#server} does`,
     );
   }
 }

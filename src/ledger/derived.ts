@@ -14,7 +14,7 @@ import { parseStored, readStored } from "./entries.js";
 import { Facts } from "./facts.js";
 import { rulingWrite } from "./findings.js";
 import * as layout from "./layout.js";
-import { sealed, unsealing } from "./seal.js";
+import { sealed, unsealing } from "../store/seal.js";
 import { SearchIndex } from "./search-index.js";
 
 // Everything that follows from the entries: tiles, findings and indexes. Appending and rebuilding share this code.

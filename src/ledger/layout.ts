@@ -5,7 +5,7 @@ import { joinEntries, splitEntries } from "../merkle/tile.js";
 import type { Field } from "../rules/filter.js";
 import { type Ruling, TOPICS } from "../rules/rulebook.js";
 import type { Write } from "../store/store.js";
-import { checksumOf } from "./seal.js";
+import { checksumOf } from "../store/seal.js";
 
 // Where things lie in the store; docs/formats.md has the same map. A key is one letter and big-endian numbers.
 // Capitals are primary data. Lower case is derived, and can be dropped and rebuilt from the entries.

@@ -20,7 +20,7 @@ import { indexesOf } from "./facts.js";
 import { readHead, requireSameHistory } from "./head.js";
 import type { CheckpointRecord } from "./last-checkpoint.js";
 import * as layout from "./layout.js";
-import { unsealing } from "./seal.js";
+import { unsealing } from "../store/seal.js";
 import { BLOCK, SearchIndex } from "./search-index.js";
 
 export interface LogParts {

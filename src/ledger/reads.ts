@@ -4,6 +4,7 @@ import { CounterfoilError, present } from "../errors.js";
 import { joinEntries, TILE_WIDTH, type TileId, tileWidth } from "../merkle/tile.js";
 import type { Proof } from "../merkle/verify.js";
 import { type ChainHead, tokenHash } from "../receipt/control.js";
+import { openKeyToken } from "../receipt/key-token.js";
 import type { Grant } from "../rules/keys.js";
 import type { Finding } from "../rules/rulebook.js";
 import { readStored, type StoredEntry } from "./entries.js";
@@ -155,6 +156,20 @@ export class LedgerReads {
     return this.#log.registry.keys
       .listAt(this.head.size)
       .filter((key) => key.role === "gateway" && key.revokedAt === undefined);
+  }
+
+  /** Throws unless a gateway's key that is not revoked signed the token for this log. */
+  requireGateway(token: string): void {
+    const publicKey = openKeyToken(token, [this.head.origin], this.#now());
+    const { keys } = this.#log.registry;
+    if (
+      keys.grantAt(publicKey, this.head.size)?.role !== "gateway" ||
+      keys.get(publicKey)?.revokedAt !== undefined
+    )
+      throw new CounterfoilError(
+        "unauthorized",
+        `the key ${publicKey} is not a gateway's here, or was revoked`,
+      );
   }
 
   isReader(token: string): boolean {

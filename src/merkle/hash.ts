@@ -18,3 +18,14 @@ export function nodeHash(left: Uint8Array, right: Uint8Array): Uint8Array {
 export function emptyRoot(): Uint8Array {
   return sha256();
 }
+
+/** Of a short list. Pairing from the left and carrying an odd hash up gives the tree of §2.1. */
+export function rootOf(leafHashes: readonly Uint8Array[]): Uint8Array {
+  if (leafHashes.length <= 1) return leafHashes[0] ?? emptyRoot();
+  const parents = [];
+  for (let i = 0, left; (left = leafHashes[i]); i += 2) {
+    const right = leafHashes[i + 1];
+    parents.push(right ? nodeHash(left, right) : left);
+  }
+  return rootOf(parents);
+}

@@ -32,7 +32,7 @@ export class Permissions {
   constructor(options: {
     rules: readonly Rule[];
     mode: Mode;
-    /** Where acceptEdits approves edits. The call's cwd does not count, since the agent chooses it. */
+    /** Where acceptEdits approves edits, besides the call's own folder. */
     directories: readonly string[];
     /** Never read or changed, in any mode. */
     protectedFolders: readonly string[];
@@ -77,7 +77,7 @@ export class Permissions {
     if (
       this.#mode === "acceptEdits" &&
       isEditingTool &&
-      call.files.every((file) => this.#isInWorkspace(file))
+      call.files.every((file) => this.#isInWorkspace(file, call))
     )
       return {
         decision: "allow",
@@ -115,10 +115,10 @@ export class Permissions {
   }
 
   /** Files in .git and .claude can make other programs run commands. */
-  #isInWorkspace({ forms }: FileUse): boolean {
-    const isOpen = (rest: string | undefined) =>
-      rest !== undefined && !/(^|\/)\.(git|claude)(\/|$)/i.test(rest);
-    return forms.every((form) => this.#directories.some((directory) => isOpen(below(directory, form))));
+  #isInWorkspace({ forms }: FileUse, { cwds }: Inspected): boolean {
+    const isWithin = (form: string) =>
+      [...cwds, ...this.#directories].some((folder) => below(folder, form) !== undefined);
+    return forms.every((form) => isWithin(form) && !/\/\.(git|claude)(\/|$)/i.test(form));
   }
 }
 

@@ -1,5 +1,6 @@
 import type { Inspected } from "./call.js";
 import { below, formsOf } from "./paths.js";
+import { usesDirectory } from "./tools.js";
 
 const MEND = "keep the gateway's and the ledger's folders outside the agent's workspace";
 /** Elsewhere than on Linux, file systems usually ignore case. */
@@ -17,9 +18,10 @@ export class Protection {
   }
 
   /** Why the call must be denied, if it must. */
-  objectionTo({ cwds, files }: Inspected): string | undefined {
+  objectionTo({ tool, cwds, files }: Inspected): string | undefined {
     const isInside = (path: string) => this.#folders.some((folder) => holds(folder, path));
-    if (cwds.some(isInside)) return `The call's working folder is a protected one; ${MEND}.`;
+    if (usesDirectory(tool) && cwds.some(isInside))
+      return `The call's working folder is a protected one; ${MEND}.`;
     for (const { forms, use, isDeep } of files) {
       const reaches = (path: string) =>
         forms.some((form) => holds(form, path) && (isDeep === true || form.length === path.length));

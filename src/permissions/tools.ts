@@ -28,3 +28,8 @@ export function namesOf(tool: string): string[] {
 export function plainName(tool: string): string {
   return tool.replace(/[^\w-]/g, "_");
 }
+
+/** Whether the same arguments do another thing in another folder. */
+export function usesDirectory(tool: string): boolean {
+  return tool === "Bash" || tool === "PowerShell" || FILE_TOOLS.has(tool);
+}

@@ -9,6 +9,7 @@ import { parseTime } from "./time.js";
 export const APPROVAL = "human.approval.v1";
 export const ACTION = "agent.action.v1";
 export const DECISION = "agent.decision.v1";
+export const TOOL_CALL = "agent.tool_call.v1";
 
 /** How an entry names its key. Public keys are unpadded base64url throughout. */
 export type KeyReference = { publicKey: string } | { id: string };

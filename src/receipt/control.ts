@@ -12,7 +12,7 @@ export const LOG_FORMAT_VERSION = 1;
 const ROLES = ["gateway", "approver", "admin"] as const;
 export type Role = (typeof ROLES)[number];
 
-const Label = v.pipe(
+export const Label = v.pipe(
   v.string(),
   v.regex(/^\P{Cc}{1,256}$/u, "must be 1 to 256 characters, none a control character"),
 );

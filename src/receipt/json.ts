@@ -49,9 +49,9 @@ export function digestOf(value: Json): string {
 }
 
 /** Reads JSON that every other parser reads the same way, and refuses the rest by name. */
-export function parseJson(bytes: Uint8Array, maxDepth = MAX_DEPTH): Json {
-  if (bytes.length > MAX_TEXT_BYTES) {
-    throw new CounterfoilError("entry_too_large", "the JSON text of one entry is over 1 MiB");
+export function parseJson(bytes: Uint8Array, maxDepth = MAX_DEPTH, maxBytes = MAX_TEXT_BYTES): Json {
+  if (bytes.length > maxBytes) {
+    throw new CounterfoilError("entry_too_large", `the JSON text of one entry is over ${maxBytes >> 20} MiB`);
   }
   let text;
   try {
@@ -105,6 +105,11 @@ function refuseSyntax(text: string, maxDepth: number): never {
 
 /** A copy of a program's value, under the same rules as text. `toJSON` applies; undefined members are left out. */
 export function toJson(value: unknown): Json {
+  return parseJsonText(jsonTextOf(value));
+}
+
+/** The first half of `toJson`: it refuses what JSON cannot hold, and leaves what is ambiguous to the parser. */
+export function jsonTextOf(value: unknown): string {
   let text;
   try {
     text = JSON.stringify(value, refuseLossy) as string | undefined;
@@ -112,7 +117,7 @@ export function toJson(value: unknown): Json {
     throw new CounterfoilError("malformed", `the value has no JSON form: ${messageOf(error)}`);
   }
   if (text === undefined) throw new CounterfoilError("malformed", "undefined has no JSON form; use null");
-  return parseJsonText(text);
+  return text;
 }
 
 /** JSON.stringify writes NaN as null and a Map as {}, so different values would share a digest. */

@@ -30,8 +30,9 @@ export function shaped<S extends v.GenericSchema>(
   throw new CounterfoilError(code, `${what}${path === null ? "" : `: ${quote(path)}`} ${faultOf(issue)}`);
 }
 
-function faultOf({ kind, expected, input, message }: v.BaseIssue<unknown>): string {
-  if (kind !== "schema") return message.startsWith("must") ? message : `must be ${expected}`;
+export function faultOf({ kind, expected, input, message }: v.BaseIssue<unknown>): string {
+  if (message.startsWith("must")) return message;
+  if (kind !== "schema") return `must be ${expected}`;
   if (expected === "never") return "is not a known member";
   return input === undefined ? "is missing" : `must be ${expected}`;
 }

@@ -1,6 +1,7 @@
 import { base64url, utf8 } from "../crypto/bytes.js";
 import { randomBytes, type Signer } from "../crypto/index.js";
 import { CounterfoilError } from "../errors.js";
+import { TOOL_CALL } from "./claims.js";
 import type { Change, ChainHead } from "./control.js";
 import { type Entry, findSigner, readEntry } from "./entry.js";
 import { keyMemberOf } from "./formats/flat.js";
@@ -47,14 +48,18 @@ export function signControl(
   head: ChainHead | undefined,
   admin: Signer,
 ): Promise<Entry> {
-  return signEntry({ ...change, origin, timestamp: timestamp(), ...linkAfter(head) }, admin);
+  return signAfter(head, { ...change, origin, timestamp: timestamp() }, admin);
 }
 
-function linkAfter(previous: ChainHead | undefined) {
-  return {
-    sequence: previous ? previous.sequence + 1 : 0,
-    previous_receipt_hash: previous?.receipt_hash ?? null,
-  };
+/** Signs the next entry of a chain, or with no `head` the first. */
+export function signAfter(
+  head: ChainHead | undefined,
+  fields: Fields,
+  signer: Signer,
+  options?: SignOptions,
+): Promise<Entry> {
+  const link = { sequence: head ? head.sequence + 1 : 0, previous_receipt_hash: head?.receipt_hash ?? null };
+  return signEntry({ ...fields, ...link }, signer, options);
 }
 
 export interface ToolCall {
@@ -68,7 +73,7 @@ export interface ToolCall {
 /** The fields of an `agent.tool_call.v1`. Its hashes are unsalted: whoever can guess a value can confirm it. */
 export function toolCall({ agent, tool, args, result, policy = "none" }: ToolCall): Fields {
   return {
-    type: "agent.tool_call.v1",
+    type: TOOL_CALL,
     agent_id: agent,
     tool_name: tool,
     tool_args_hash: digest(args),
@@ -99,7 +104,7 @@ export class ReceiptChain {
     const signing = before.then((head) => {
       // Two chains that open with the same call in the same second would be one receipt, logged once.
       const nonce = head ? undefined : base64url.encode(randomBytes(12));
-      return signEntry({ nonce, ...copy, ...linkAfter(head) }, this.#signer, this.#options);
+      return signAfter(head, { nonce, ...copy }, this.#signer, this.#options);
     });
     this.#head = signing.then(headOf, () => before);
     return (await signing).receipt;
@@ -113,7 +118,7 @@ function checked(receipt: unknown): Entry {
   return entry;
 }
 
-function headOf({ receipt: { sequence }, hash }: Entry): ChainHead {
+export function headOf({ receipt: { sequence }, hash }: Entry): ChainHead {
   if (typeof sequence !== "number" || !Number.isInteger(sequence)) {
     throw new CounterfoilError("malformed", 'the receipt to follow has no integer "sequence"');
   }

@@ -8,6 +8,12 @@ export interface Item {
   bytes: Uint8Array;
 }
 
+interface SplitOptions {
+  lines?: boolean;
+  /** Of one item, as it will be parsed. */
+  maxBytes?: number;
+}
+
 const NEWLINE = 0x0a;
 const QUOTE = 0x22;
 const BACKSLASH = 0x5c;
@@ -37,6 +43,7 @@ export function startsArray(bytes: Uint8Array): boolean {
  */
 export class Splitter {
   readonly #lines: boolean;
+  readonly #maxBytes: number;
   #isAtStart = true;
   #line = 1;
   #inArray = false;
@@ -56,8 +63,9 @@ export class Splitter {
   #parts: Uint8Array[] = [];
   #length = 0;
 
-  constructor(options: { lines?: boolean } = {}) {
+  constructor(options: SplitOptions = {}) {
     this.#lines = options.lines ?? false;
+    this.#maxBytes = options.maxBytes ?? MAX_TEXT_BYTES;
   }
 
   /** The items that end in `chunk`. They may share its memory. */
@@ -167,7 +175,7 @@ export class Splitter {
 
   /** An oversized item is kept only until it is clearly oversized; parsing it then says so. */
   #keep(part: Uint8Array): void {
-    if (this.#length > MAX_TEXT_BYTES) return;
+    if (this.#length > this.#maxBytes) return;
     this.#parts.push(part);
     this.#length += part.length;
   }
@@ -195,7 +203,7 @@ function linesOfCutOff(item: Item): Item[] {
 export type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 
 /** The items of a stream, a chunk's worth at a time. An unclosed array throws after its last item. */
-export async function* splitStream(chunks: Chunks, options?: { lines?: boolean }): AsyncGenerator<Item[]> {
+export async function* splitStream(chunks: Chunks, options?: SplitOptions): AsyncGenerator<Item[]> {
   const splitter = new Splitter(options);
   for await (const chunk of chunks) yield splitter.push(chunk);
   yield splitter.end();

@@ -1,12 +1,17 @@
 import { concat, utf8 } from "../crypto/bytes.js";
+import { startsRecord } from "./exported.js";
 import { linksOfExport } from "./formats/nobulex.js";
 import { parseJson } from "./json.js";
 import { type Chunks, type Item, splitStream } from "./split.js";
 
-/** The items of a file of receipts. Where the file is one document around its receipts, they all have its line. */
+/**
+ * The items of a file of receipts, without the records of a gateway's export.
+ * Where the file is one document around its receipts, they all have its line.
+ */
 export async function* receiptItems(chunks: Chunks): AsyncGenerator<Item[]> {
   let isAtStart = true;
-  for await (const items of splitStream(chunks)) {
+  for await (const all of splitStream(chunks)) {
+    const items = all.filter(({ bytes }) => !startsRecord(bytes));
     const [first] = items;
     yield isAtStart && first ? [...unpack(first), ...items.slice(1)] : items;
     isAtStart &&= !first;

@@ -26,13 +26,21 @@ export function formatTime(milliseconds: number): string {
     : date.toISOString().replace(".000Z", "Z");
 }
 
-/** Now, in the form that receipts use: whole seconds. */
-export function timestamp(): string {
-  return formatTime(Math.floor(Date.now() / 1000) * 1000);
+/** In the form that receipts use: whole seconds. */
+export function timestamp(milliseconds = Date.now()): string {
+  return formatTime(Math.floor(milliseconds / 1000) * 1000);
 }
 
 /** The times at which a key may claim to have signed: `from` inclusive, `until` exclusive. */
 export interface Window {
   from?: number | undefined;
   until?: number | undefined;
+}
+
+const UNIT_MS = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+
+/** A number of seconds, or like 90s, 15m, 2h or 7d, in milliseconds. Undefined for anything else. */
+export function parseDuration(text: string): number | undefined {
+  const [, number, unit = "s"] = /^(\d{1,9}(?:\.\d+)?)([smhd])?$/.exec(text) ?? [];
+  return number === undefined ? undefined : Number(number) * UNIT_MS[unit as keyof typeof UNIT_MS];
 }

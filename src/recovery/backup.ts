@@ -74,7 +74,7 @@ export function servedCopy(transport: Transport, head: SignedHead, trust: string
       const path = `v1/logged-times?from=${from}&to=${Math.min(from + TILE_WIDTH, head.size)}`;
       const [leaves, { times }] = await Promise.all([
         tree.entries(from / TILE_WIDTH),
-        transport.json(LoggedTimesReply, { path, asReader: true }),
+        transport.json(LoggedTimesReply, { path, withToken: true }),
       ]);
       return leaves.map((leaf, i) => ({ leaf, loggedAt: times[i] ?? NaN }));
     }

@@ -4,6 +4,7 @@ import { CounterfoilError, type ErrorCode, type Failure, quote } from "../errors
 /** Every code not listed is the sender's malformed input: 400. */
 const STATUSES: Partial<Record<ErrorCode, number>> = {
   unauthorized: 401,
+  forbidden: 403,
   bad_signature: 403,
   prehashed_signature: 403,
   unknown_key: 403,
@@ -14,6 +15,7 @@ const STATUSES: Partial<Record<ErrorCode, number>> = {
   outside_window: 403,
   not_found: 404,
   timed_out: 408,
+  already_answered: 409,
   wrong_origin: 409,
   wrong_link: 409,
   control_conflict: 409,
@@ -22,6 +24,7 @@ const STATUSES: Partial<Record<ErrorCode, number>> = {
   rate_limited: 429,
   damaged: 500,
   internal: 500,
+  unreachable: 502,
   overloaded: 503,
   halted: 503,
   quorum_not_met: 503,
@@ -56,7 +59,7 @@ export function describeError(error: unknown): Failure {
   if (error instanceof CounterfoilError) return error;
   const { statusCode = 500, message = "", validation } = error as FrameworkError;
   if (statusCode >= 500)
-    return { code: "internal", message: "the ledger failed to answer; its log says why" };
+    return { code: "internal", message: "the server failed to answer; its log says why" };
   const stranger = validation?.[0]?.params.additionalProperty;
   return {
     code: "usage",

@@ -92,7 +92,7 @@ export function addReadRoutes(get: AddRoute, reads: LedgerReads): void {
   get({
     url: "/v1/control",
     summary: "An evidence bundle of every control entry",
-    access: "reader",
+    access: "gateway",
     ...BUNDLE,
     handle: () => reads.controlEvidence(),
   });

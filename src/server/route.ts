@@ -4,6 +4,7 @@ import * as v from "valibot";
 import { ErrorReply } from "../client/api.js";
 import { CounterfoilError } from "../errors.js";
 import type { LedgerReads } from "../ledger/reads.js";
+import { isKeyToken } from "../receipt/key-token.js";
 import { heavyReads } from "./turns.js";
 
 type Schema = v.GenericSchema;
@@ -11,8 +12,8 @@ type Schema = v.GenericSchema;
 export interface Route<Query extends Schema, Params extends Schema, Reply extends Schema> {
   url: string;
   summary: string;
-  /** There is no default: every route says who may call it. */
-  access: "public" | "reader";
+  /** There is no default: every route says who may call it. What a gateway may read, a reader may too. */
+  access: "public" | "reader" | "gateway";
   /** Other routes for readers wait their turn behind each other. */
   isLight?: true;
   query?: Query;
@@ -34,7 +35,13 @@ export const Bytes = v.instance(Uint8Array);
 
 export function jsonSchema(schema: Schema): object {
   if (schema === Bytes) return { type: "string", format: "binary" };
-  const converted = toJsonSchema(schema, { ignoreActions: ["readonly"] });
+  const converted = toJsonSchema(schema, {
+    ignoreActions: ["readonly"],
+    overrideSchema: ({ valibotSchema }) => (valibotSchema.type === "custom" ? { type: "object" } : undefined),
+    // JSON Schema's patterns are Unicode already, and take no flags.
+    overrideAction: ({ valibotAction, jsonSchema }) =>
+      valibotAction.type === "regex" ? jsonSchema : undefined,
+  });
   delete converted.$schema;
   return converted;
 }
@@ -52,13 +59,13 @@ export function getRoutes(app: FastifyInstance, reads: LedgerReads): AddRoute {
     app.get(url, {
       schema: {
         summary,
-        security: access === "reader" ? [{ reader: [] }] : [],
+        security: access === "public" ? [] : [{ reader: [] }],
         ...(query && { querystring: jsonSchema(query) }),
         ...(params && { params: jsonSchema(params) }),
         response: { 200: response(summary, replySchema, contentType), default: ERROR_RESPONSE },
       },
       onRequest(request, reply, done) {
-        if (access === "reader") requireReader(request, reads);
+        if (access !== "public") requireToken(request, reads, access);
         reply.header("cache-control", "no-store");
         done();
       },
@@ -67,7 +74,7 @@ export function getRoutes(app: FastifyInstance, reads: LedgerReads): AddRoute {
         if (access === "public" || isLight) return handle(request, reply);
         return inTurn(() => {
           // Again, since the token may have ended while this waited.
-          requireReader(request, reads);
+          requireToken(request, reads, access);
           return handle(request, reply);
         });
       },
@@ -75,14 +82,19 @@ export function getRoutes(app: FastifyInstance, reads: LedgerReads): AddRoute {
   };
 }
 
-function requireReader(request: FastifyRequest, reads: LedgerReads): void {
-  const token = /^Bearer +(\S+)$/i.exec(request.headers.authorization ?? "")?.[1];
+export function bearerOf(request: FastifyRequest): string | undefined {
+  return /^Bearer +(\S+)$/i.exec(request.headers.authorization ?? "")?.[1];
+}
+
+function requireToken(request: FastifyRequest, reads: LedgerReads, access: "reader" | "gateway"): void {
+  const token = bearerOf(request);
   if (token === undefined) {
     throw new CounterfoilError(
       "unauthorized",
       'this needs a reader token; "counterfoil reader add NAME" makes one',
     );
   }
-  if (!reads.isReader(token))
+  if (access === "gateway" && isKeyToken(token)) reads.requireGateway(token);
+  else if (!reads.isReader(token))
     throw new CounterfoilError("unauthorized", "the reader token is unknown, expired or revoked");
 }

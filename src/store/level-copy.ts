@@ -26,12 +26,10 @@ async function withCopy<T>(folder: string, options: CopyOptions, work: Work<T>):
   const copy = await mkdtemp(join(folder, PREFIX));
   try {
     if (options.locks) await writeFile(join(folder, "LOCK"), "", { flag: "a" });
-    const names = await readdir(folder);
+    // The manifest last: then a file that has gone meanwhile is either not needed, or missed.
+    const names = (await readdir(folder)).sort();
     for (const name of names) await add(folder, name, copy, options).catch(ifGone);
-    const manifest = names
-      .filter((name) => /^MANIFEST-\d+$/.test(name))
-      .sort()
-      .at(-1);
+    const manifest = names.findLast((name) => /^MANIFEST-\d+$/.test(name));
     if (options.findsManifest && manifest && !existsSync(join(copy, "CURRENT")))
       await writeFile(join(copy, "CURRENT"), `${manifest}\n`);
     const db = await openDatabase(copy, { name: folder });
@@ -85,4 +83,17 @@ export async function removeCopies(folder: string): Promise<void> {
   for (const name of await readdir(folder))
     if (name.startsWith(PREFIX))
       await rm(join(folder, name), { recursive: true, force: true, maxRetries: 3 });
+}
+
+/** Reads a database as it stood a moment ago, while another process may be writing to it. */
+export async function readRunning<T>(folder: string, work: Work<T>): Promise<T> {
+  for (let attempt = 1; ; attempt++) {
+    const copy = { hasOpened: false };
+    try {
+      return await withCopy(folder, { locks: false }, (reads) => ((copy.hasOpened = true), work(reads)));
+    } catch (error) {
+      // A compaction can replace a table while the copy is being made.
+      if (copy.hasOpened || attempt === 5) throw error;
+    }
+  }
 }

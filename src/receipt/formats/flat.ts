@@ -16,6 +16,7 @@ import {
   textIn,
   timeIn,
 } from "../claims.js";
+import { SALTED } from "../commitment.js";
 import { isControlType, readControl } from "../control.js";
 import { canonical, isObject, type Json, type JsonObject } from "../json.js";
 import { HASH_PATTERN } from "../shape.js";
@@ -36,7 +37,8 @@ export function openFlat(receipt: JsonObject, wrapper: JsonObject): Opened {
   const text = canonical(receipt);
   const member = `"signature":{"alg":"EdDSA","${keyMember}":${canonical(key)},"sig":"${sig}"},`;
   const claims = claimsOf(type, keyMember === "key_id" ? { id: key } : { publicKey: key }, receipt);
-  const digests = { args: textIn(receipt.tool_args_hash), result: textIn(receipt.result_hash) };
+  const areSalted = receipt.commitments === SALTED;
+  const digests = { args: textIn(receipt.tool_args_hash), result: textIn(receipt.result_hash), areSalted };
   return { receipt, text, signed: utf8(cutOut(member, text)), signature, claims, digests };
 }
 

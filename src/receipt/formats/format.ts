@@ -26,6 +26,8 @@ export interface Opened {
 export interface Digests {
   args?: string | undefined;
   result?: string | undefined;
+  /** They are commitments, which only their salts open. */
+  areSalted?: boolean;
 }
 
 export const NOBULEX_VERSION = "nobulex-receipt-v0.1";

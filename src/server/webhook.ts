@@ -1,17 +1,19 @@
 import { exchange, httpUrl, pause } from "../client/http.js";
-import { failureOf } from "../errors.js";
-import { printable, warn } from "./output.js";
+import { failureOf, printable } from "../errors.js";
 
 const PAUSES_MS = [0, 500, 2000];
 
 export interface Alert {
-  event: "checkpoint_refused" | "audit_failed";
+  event: "checkpoint_refused" | "audit_failed" | "approval_requested" | "approval_answered";
   message: string;
   [detail: string]: unknown;
 }
 
 /** Checks the address now, and not when the alarm comes. What it returns warns of a failure, and never throws. */
-export function webhookAt(address: string | undefined): (alert: Alert) => Promise<void> {
+export function webhookAt(
+  address: string | undefined,
+  warn: (message: string) => void,
+): (alert: Alert) => Promise<void> {
   if (address === undefined) return () => Promise.resolve();
   const url = httpUrl(address, "--webhook");
   // A webhook's path is often its secret.

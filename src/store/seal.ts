@@ -1,9 +1,9 @@
 import crc32c from "crc-32/crc32c.js";
 import { readUint64 } from "../crypto/bytes.js";
 import { CounterfoilError } from "../errors.js";
-import type { Reads, Write } from "../store/store.js";
+import type { Reads, Write } from "./store.js";
 
-// The signed tree vouches for entries and tiles. Nothing vouches for an index, so each of its rows ends in a checksum.
+// LevelDB returns damaged bytes as data. A row that no signed tree vouches for therefore ends in a checksum.
 
 const SEAL_BYTES = 4;
 

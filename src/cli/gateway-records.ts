@@ -1,0 +1,157 @@
+import { CounterfoilError, printable, quote } from "../errors.js";
+import { readFolder } from "../gateway/folder.js";
+import {
+  type Kept,
+  keptReceipts,
+  policyVersion,
+  policyVersions,
+  recordOf,
+  standing,
+  withRecords,
+} from "../gateway/records.js";
+import { statusOf } from "../gateway/requests.js";
+import type { Rows } from "../gateway/state.js";
+import { replaceFile } from "../keyfile/files.js";
+import { APPROVAL, DECISION, textIn, timeIn } from "../receipt/claims.js";
+import { canonical, digestOf } from "../receipt/json.js";
+import { formatTime } from "../receipt/time.js";
+import { type FilterOptions, readFilter } from "./filters.js";
+import type { FolderOptions } from "./gateway.js";
+import { count, describeFailure, EXIT, linesOf, print, report, table, warn, write } from "./output.js";
+
+const LISTED_REFUSALS = 20;
+
+export async function status(options: FolderOptions): Promise<void> {
+  const folder = await readFolder(options.dir);
+  const [{ size, delivered, signing, running, setAside, policyId = "", ...open }, versions] =
+    await withRecords(folder, (rows) => Promise.all([standing(rows, folder.origin), policyVersions(rows)]));
+  const requests = open.requests.map((request) => statusOf(request, policyId, Date.now()));
+  const policies = versions.map(({ id, since }) => ({ policy_id: id, since: formatTime(since) }));
+  const { agent } = folder.settings;
+  const summary = {
+    agent,
+    public_key: signing?.publicKey,
+    policy_id: policyId,
+    receipts: size,
+    undelivered: size - delivered,
+    running,
+  };
+
+  report(options, { ...summary, set_aside: setAside, requests, policies }, [
+    `The gateway of ${agent} has ${count(size, "receipt")}: ${size - delivered} undelivered, ${setAside.length} set aside.`,
+    ...table(
+      setAside
+        .slice(0, LISTED_REFUSALS)
+        .map((each) => ["set aside", each.receipt_hash, describeFailure(each)]),
+      "  ",
+    ),
+    `${count(running, "call")} running, ${count(requests.length, "request")} open.`,
+    ...table(
+      requests.map(({ id, status, tool, expires }) => [
+        id,
+        status === "approved" ? "approved, not run" : status,
+        tool,
+        `until ${expires}`,
+      ]),
+      "  ",
+    ),
+    `${count(policies.length, "version")} of the policy.`,
+    ...table(
+      policies.map(({ policy_id: id, since }) => [since, id, id === policyId ? "in force" : ""]),
+      "  ",
+    ),
+  ]);
+  if (setAside.length > 0) process.exitCode = EXIT.findings;
+}
+
+export async function show(
+  options: FolderOptions & { conversation?: string; policy?: string },
+): Promise<void> {
+  const { conversation, policy } = options;
+  await withRecords(await readFolder(options.dir), async (rows) => {
+    if (policy !== undefined) {
+      const { id, since, content, salts } = await policyVersion(rows, policy);
+      const version = { policy_id: id, since: formatTime(since), ...content, salts };
+      print(...JSON.stringify(version, null, options.json ? 0 : 2).split("\n"));
+      return;
+    }
+    if (conversation === undefined)
+      throw new CounterfoilError("usage", "give --conversation ID or --policy ID");
+    let isEmpty = true;
+    for await (const kept of keptReceipts(rows, conversation)) {
+      isEmpty = false;
+      const record = await recordOf(rows, kept);
+      const line = {
+        receipt_hash: digestOf(kept.receipt),
+        receipt: kept.receipt,
+        ...record,
+        counterfoil_record: undefined,
+      };
+      await write(
+        process.stdout,
+        linesOf(options.json ? [JSON.stringify(line)] : account({ ...kept, record })),
+      );
+    }
+    if (isEmpty)
+      throw new CounterfoilError("not_found", `this gateway has no conversation ${quote(conversation)}`);
+  });
+}
+
+/** One receipt in words. */
+function account({ receipt, record }: Kept): string[] {
+  const said = (name: string) => textIn(receipt[name]);
+  if (receipt.type === APPROVAL)
+    return [`${said("approved_at")}  approved by ${said("approver_id")}, until ${said("expires_at")}`];
+  const isDecision = receipt.type === DECISION;
+  const cells = {
+    arguments: record && isDecision ? canonical(record.arguments) : undefined,
+    in: isDecision ? record?.cwd : undefined,
+    context: record?.context && canonical(record.context),
+    result: record?.result === undefined ? undefined : canonical(record.result),
+    [isDecision ? "because" : "withheld"]: record?.reason,
+    by: said("approver_id"),
+    request: isDecision ? said("request_id") : undefined,
+    note: record ? undefined : "its values are past the retention period",
+  };
+  return [
+    `${said("timestamp")}  ${said("decision") ?? said("outcome")} ${said("tool_name")}`,
+    ...table(
+      Object.entries(cells).flatMap(([name, value]) => (value === undefined ? [] : [[name, value]])),
+      "    ",
+    ),
+  ];
+}
+
+interface ExportOptions extends FolderOptions, FilterOptions {
+  out?: string;
+  receiptsOnly?: boolean;
+}
+
+export async function exportRecords(options: ExportOptions): Promise<void> {
+  const { out, conversation, receiptsOnly } = options;
+  const { since = -Infinity, until = Infinity } = (await readFilter(options)) ?? {};
+  let receipts = 0;
+
+  async function* pieces(rows: Rows): AsyncGenerator<string> {
+    let text = "";
+    for await (const kept of keptReceipts(rows, conversation)) {
+      const time = timeIn(kept.receipt.timestamp ?? kept.receipt.approved_at) ?? 0;
+      if (time < since || time >= until) continue;
+      receipts++;
+      const record = receiptsOnly ? undefined : await recordOf(rows, kept);
+      for (const line of record ? [kept.receipt, record] : [kept.receipt])
+        text += `${printable(JSON.stringify(line))}\n`;
+      if (text.length < 1 << 16) continue;
+      yield text;
+      text = "";
+    }
+    yield text;
+  }
+  await withRecords(await readFolder(options.dir), async (rows) => {
+    if (out !== undefined) await replaceFile(out, pieces(rows), { mode: 0o600 });
+    else for await (const piece of pieces(rows)) await write(process.stdout, piece);
+  });
+  const summary = `Exported ${count(receipts, "receipt")}${receiptsOnly ? "" : ", with their arguments and results: keep it private"}.`;
+  if (out !== undefined) report(options, { file: out, receipts }, [summary]);
+  else if (!options.json) warn(summary);
+}

@@ -1,0 +1,265 @@
+import type { Authorization } from "../client/gateway-api.js";
+import { failureOf, present, quote } from "../errors.js";
+import { denial, type Ground, groundOf, type Policy, type Ruling } from "../policy/policy.js";
+import { newSalts, saltedHash, type Salts } from "../receipt/commitment.js";
+import { digestOf, type JsonObject } from "../receipt/json.js";
+import { formatTime } from "../receipt/time.js";
+import type { Books } from "./books.js";
+import { type Decided, newId } from "./journal.js";
+import {
+  type Allowed,
+  type CallFields,
+  OPEN_COUNT,
+  OPEN_REQUESTS,
+  type Request,
+  REQUESTS,
+  RUNNING,
+} from "./layout.js";
+import { charge, exceeded } from "./limits.js";
+import { closeRequest, faultOf, findRequest, MAX_OPEN_REQUESTS, openRequest, refusal } from "./requests.js";
+import type { Transaction } from "./state.js";
+
+export interface PolicyInForce {
+  policy: Policy;
+  id: string;
+}
+
+/** A call, copied and checked. */
+export interface Attempted {
+  tool: string;
+  args: JsonObject;
+  /** Where its paths are judged from. */
+  place: string;
+  /** The same, for a tool whose arguments mean nothing without it. It is then part of what is approved. */
+  cwd: string | undefined;
+  conversation: string | undefined;
+  context: JsonObject | undefined;
+  request: string | undefined;
+  tripped: Ground | undefined;
+}
+
+export function trippedGround({ guardrail, reason }: { guardrail: string; reason: string }): Ground {
+  return groundOf("guardrail", `guardrails.${guardrail}`, reason);
+}
+
+/**
+ * One call's way to its decision. Most take one step. An approved one takes three, with the ledger asked in between:
+ * is the approver's key still good, and is this the approval's one use? Every step makes every check again.
+ */
+export class Attempt {
+  /** The request that it opened, if it did. */
+  opened: Request | undefined;
+  readonly #books: Books;
+  readonly #call: Attempted;
+  readonly #inForce: () => PolicyInForce;
+  #policyId = "";
+  #requestId: string | undefined;
+  /** Those of a request, once the call is known to be that request's. */
+  #shared: { argSalts: Salts; fields: CallFields } | undefined;
+
+  constructor(books: Books, inForce: () => PolicyInForce, call: Attempted) {
+    this.#books = books;
+    this.#inForce = inForce;
+    this.#call = call;
+    this.#requestId = call.request;
+  }
+
+  async decide(): Promise<Authorization> {
+    const { state } = this.#books;
+    const ruling = await this.#judge();
+    if (ruling.decision !== "ask" && this.#requestId === undefined)
+      return state.transact((rows) => this.#unasked(rows, ruling));
+
+    const approved = await state.transact((rows) => this.#reach(rows, ruling));
+    if ("receipt" in approved) return approved;
+
+    // The log never forgets a use of a revoked approval, so none is made knowingly.
+    const standing = await this.#askLedger(() => this.#standingOf(approved));
+    const claimed = await state.transact((rows) => this.#claim(rows, ruling, standing));
+    if ("receipt" in claimed) return claimed;
+
+    // A crash from here until the last commit leaves the call approved and not run. Its retry sends the same use.
+    const finding = await this.#askLedger(() => this.#findingOn(claimed));
+    const latest = await this.#judge();
+    return state.transact((rows) => this.#spend(rows, latest, finding));
+  }
+
+  async #judge(): Promise<Ruling> {
+    const { folder, now } = this.#books;
+    const { tool, args, place, conversation, tripped } = this.#call;
+    const { policy, id } = this.#inForce();
+    this.#policyId = id;
+    return tripped
+      ? denial(tripped)
+      : policy.judge({ agent: folder.settings.agent, tool, args, cwd: place, conversation, now: now() });
+  }
+
+  async #unasked(rows: Transaction, ruling: Ruling): Promise<Authorization> {
+    const obstacle = await this.#obstacleTo(rows, ruling);
+    return obstacle
+      ? this.#deny(rows, obstacle)
+      : this.#start(rows, ruling, await this.#record(rows, "allow", ruling));
+  }
+
+  /** Finds or opens the call's request. It goes on only with one that is approved. */
+  async #reach(rows: Transaction, ruling: Ruling): Promise<Authorization | Request> {
+    const { journal, now } = this.#books;
+    if (this.#requestId === undefined) {
+      const id = await rows.get(OPEN_REQUESTS(this.#identity()));
+      const met = id === undefined ? undefined : await rows.get(REQUESTS(id));
+      // One that lapsed unanswered is simply asked anew. Of an answer, the agent is told once.
+      const lapse = met?.state === "pending" ? faultOf(met, this.#policyId, now()) : undefined;
+      if (met && lapse) await closeRequest(rows, journal, { ...met, fault: lapse });
+      if (!met || lapse) return this.#ask(rows, ruling);
+      this.#requestId = met.id;
+    }
+    const request = await this.#review(rows, ruling);
+    if ("receipt" in request || request.state === "approved") return request;
+    return asking(await this.#record(rows, "ask", ruling), ruling, request);
+  }
+
+  async #ask(rows: Transaction, ruling: Ruling): Promise<Authorization> {
+    // Nobody is asked about a call that a limit would refuse.
+    const obstacle = await this.#obstacleTo(rows, ruling);
+    if (obstacle) return this.#deny(rows, obstacle);
+    if (((await rows.get(OPEN_COUNT)) ?? 0) >= MAX_OPEN_REQUESTS)
+      return this.#deny(
+        rows,
+        refusal("too_many_requests", `${MAX_OPEN_REQUESTS} requests for approval are open already`),
+      );
+
+    const id = (this.#requestId = newId());
+    const decided = await this.#record(rows, "ask", ruling, id);
+    const { by: approvers, lifetimeMs } = present(ruling.approval);
+    const created = this.#books.now();
+    // In whole seconds, as an approval states it.
+    const expires = Math.ceil((created + lifetimeMs) / 1000) * 1000;
+    const { number: decision, fields } = decided;
+    this.opened = {
+      id,
+      state: "pending",
+      decision,
+      identity: this.#identity(),
+      fields,
+      approvers,
+      created,
+      expires,
+    };
+    await openRequest(rows, this.opened);
+    return asking(decided, ruling, this.opened);
+  }
+
+  async #claim(
+    rows: Transaction,
+    ruling: Ruling,
+    standing: Ground | undefined,
+  ): Promise<Authorization | Allowed> {
+    const request = await this.#review(rows, ruling, standing);
+    if ("receipt" in request) return request;
+    const approved = { ...ruling, code: "approved", reason: `${request.answer?.approver} approved it` };
+    const use = request.use ?? (await this.#record(rows, "allow", approved));
+    rows.put(REQUESTS(request.id), { ...request, use });
+    return use;
+  }
+
+  async #spend(rows: Transaction, ruling: Ruling, finding: Ground | undefined): Promise<Authorization> {
+    const request = await this.#review(rows, ruling, finding);
+    if ("receipt" in request) return request;
+    // From this commit on, the call may have run, and never runs again.
+    await closeRequest(rows, this.#books.journal, { ...request, state: "used" });
+    return this.#start(rows, ruling, present(request.use));
+  }
+
+  /** The call's request if nothing stands in its way, and otherwise the denial. */
+  async #review(rows: Transaction, ruling: Ruling, fromLedger?: Ground): Promise<Authorization | Request> {
+    const { journal, now } = this.#books;
+    const found = await findRequest(rows, present(this.#requestId));
+    if (!found) return this.#deny(rows, refusal("approval_missing", "there is no such request"));
+    const { request, asked } = found;
+    if (request.identity !== this.#identity())
+      return this.#deny(
+        rows,
+        refusal("approval_mismatch", "approval was asked for another tool, or other arguments"),
+      );
+    this.#shared = {
+      argSalts: asked.argSalts,
+      fields: { ...request.fields, parent_approval_ref: request.answer?.approval },
+    };
+
+    const isFinal = fromLedger?.code.startsWith("approval_") ?? false;
+    const fault = faultOf(request, this.#policyId, now()) ?? (isFinal ? fromLedger : undefined);
+    if (fault) await closeRequest(rows, journal, { ...request, fault });
+    // These may pass, so the request stays open.
+    const obstacle = fault ?? (await this.#obstacleTo(rows, ruling)) ?? fromLedger;
+    return obstacle ? this.#deny(rows, obstacle) : request;
+  }
+
+  async #obstacleTo(rows: Transaction, ruling: Ruling): Promise<Ground | undefined> {
+    if (ruling.decision === "deny") return ruling;
+    const full = await exceeded(rows, ruling.charges, this.#books.now());
+    return full && groundOf("limit", full.name, full.reason);
+  }
+
+  async #start(rows: Transaction, ruling: Ruling, allowed: Allowed): Promise<Authorization> {
+    const [call, started] = [newId(), this.#books.now()];
+    await charge(rows, ruling.charges, started);
+    rows.put(RUNNING(call), { ...allowed, started, cwd: this.#call.place });
+    return { decision: "allow", receipt: allowed.hash, call };
+  }
+
+  async #deny(rows: Transaction, ground: Ground): Promise<Authorization> {
+    const { code, rule, reason } = ground;
+    return { decision: "deny", receipt: (await this.#record(rows, "deny", ground)).hash, code, rule, reason };
+  }
+
+  #record(
+    rows: Transaction,
+    decision: Decided["decision"],
+    ground: Ground,
+    opened?: string,
+  ): Promise<Allowed> {
+    const { journal, folder } = this.#books;
+    const { tool, args, cwd, conversation, context } = this.#call;
+    const argSalts = this.#shared?.argSalts ?? newSalts({ args, cwd });
+    const fields = {
+      agent_id: folder.settings.agent,
+      tool_name: tool,
+      conversation_id: conversation,
+      request_id: this.#requestId,
+      ...(this.#shared?.fields ?? { tool_args_hash: saltedHash({ args, cwd }, argSalts) }),
+      policy_id: this.#policyId,
+    };
+    return journal.decision(rows, { decision, ground, fields, args, cwd, argSalts, context, opened });
+  }
+
+  #identity(): string {
+    const { tool, args, cwd = null, conversation = null } = this.#call;
+    return digestOf([tool, args, cwd, conversation]);
+  }
+
+  async #standingOf({ answer }: Request): Promise<Ground | undefined> {
+    const { approver, publicKey } = present(answer);
+    const key = (await this.#books.ledger.registry()).keys.find((each) => each.publicKey === publicKey);
+    if (key && key.revokedAt === undefined) return undefined;
+    return refusal("approval_revoked", `the key of the approver ${quote(approver)} was revoked`);
+  }
+
+  async #findingOn(use: Allowed): Promise<Ground | undefined> {
+    const { index, findings } = await this.#books.outbox.confirm(use.number);
+    const finding = findings.find((each) => each.index === index && each.code.startsWith("approval_"));
+    return finding && refusal(finding.code, `the ledger does not accept this use: ${finding.message}`);
+  }
+
+  #askLedger(question: () => Promise<Ground | undefined>): Promise<Ground | undefined> {
+    return question().catch((error: unknown) =>
+      refusal(
+        "unconfirmed",
+        `the ledger has not confirmed the approval, which stays good: ${failureOf(error).message}`,
+      ),
+    );
+  }
+}
+
+function asking({ hash }: Allowed, { code, rule, reason }: Ground, { id, expires }: Request): Authorization {
+  return { decision: "ask", receipt: hash, code, rule, reason, request: id, expires: formatTime(expires) };
+}

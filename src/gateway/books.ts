@@ -1,0 +1,107 @@
+import { setMaxListeners } from "node:events";
+import { unwatchFile, watchFile } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { LedgerClient } from "../client/client.js";
+import { base64url } from "../crypto/bytes.js";
+import type { Signer } from "../crypto/index.js";
+import { messageOf } from "../errors.js";
+import { loadSigner } from "../keyfile/keys.js";
+import { signKeyToken } from "../receipt/key-token.js";
+import { openLevelStore } from "../store/level.js";
+import type { Store } from "../store/store.js";
+import type { GatewayFolder } from "./folder.js";
+import { Journal } from "./journal.js";
+import { DELIVERED, HEAD } from "./layout.js";
+import { type OnNotice, warnProcess } from "./notices.js";
+import { Outbox } from "./outbox.js";
+import { Rows, State } from "./state.js";
+
+const LEDGER_TIMEOUT_MS = 10_000;
+/** How long a gateway that is closing tries to empty its outbox. The rest goes at the next start. */
+const LAST_DELIVERY_MS = 3000;
+
+export interface BooksOptions {
+  /** Signs in place of the folder's key. */
+  signer?: Signer | undefined;
+  /** The default passes all but good news to `process.emitWarning`. */
+  onNotice?: OnNotice | undefined;
+  /** Unix milliseconds. */
+  now?: (() => number) | undefined;
+}
+
+/** A gateway's store, its chain of receipts and its way to the ledger. They know no policy. */
+export interface Books {
+  readonly folder: GatewayFolder;
+  readonly state: State;
+  readonly journal: Journal;
+  readonly outbox: Outbox;
+  readonly ledger: LedgerClient;
+  readonly now: () => number;
+  readonly onNotice: OnNotice;
+  close(): Promise<void>;
+}
+
+export function openStore({ paths }: GatewayFolder): Promise<Store> {
+  // A store that lost its tail would fork the chain and forget limits, and opening it would erase the evidence.
+  return openLevelStore(paths.data, { vet: (found) => new Rows(found).get(HEAD) });
+}
+
+/** It closes `store` if it fails. */
+export async function openBooks(
+  folder: GatewayFolder,
+  store: Store,
+  options: BooksOptions = {},
+): Promise<Books> {
+  const { now = Date.now, onNotice = warnProcess } = options;
+  const { origin, trust, paths, settings } = folder;
+  const state = new State(store);
+  try {
+    const signer = options.signer ?? (await loadSigner(paths.key));
+    const journal = new Journal({ origin, signer, now, onAppend: () => outbox.wake() });
+    const closing = new AbortController();
+    setMaxListeners(0, closing.signal);
+    const ledger = new LedgerClient({
+      url: settings.url,
+      trust,
+      checkpoint: (await state.get(DELIVERED(origin)))?.checkpoint,
+      token: () => signKeyToken(journal.signer, origin),
+      retryMs: 0,
+      timeoutMs: LEDGER_TIMEOUT_MS,
+      signal: closing.signal,
+    });
+    const currentKey = () => base64url.encode(journal.signer.publicKey);
+    const outbox: Outbox = new Outbox({ state, ledger, origin, currentKey, onNotice });
+    await state.transact((rows) => journal.signWith(rows, signer));
+    outbox.wake();
+
+    // A rotation replaces the file while the gateway runs.
+    function takeUpKey(): void {
+      loadSigner(paths.key)
+        .then((next) => state.transact((rows) => journal.signWith(rows, next)))
+        .then(
+          () => onNotice(`signing with the key ${currentKey()}`, "key_changed"),
+          (error: unknown) =>
+            onNotice(
+              `the key file changed, and the old key still signs: ${messageOf(error)}`,
+              "upkeep_failed",
+            ),
+        );
+    }
+    if (!options.signer) watchFile(paths.key, { interval: 250, persistent: false }, takeUpKey);
+
+    async function close(): Promise<void> {
+      unwatchFile(paths.key, takeUpKey);
+      await Promise.race([
+        outbox.flush().catch(() => undefined),
+        sleep(LAST_DELIVERY_MS, undefined, { ref: false }),
+      ]);
+      closing.abort();
+      await outbox.stop();
+      await state.close();
+    }
+    return { folder, state, journal, outbox, ledger, now, onNotice, close };
+  } catch (error) {
+    await state.close();
+    throw error;
+  }
+}

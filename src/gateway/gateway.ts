@@ -1,0 +1,259 @@
+import {
+  type Authorization,
+  Call,
+  Outcome,
+  type Release,
+  type RequestStatus,
+} from "../client/gateway-api.js";
+import { CounterfoilError, messageOf, quote } from "../errors.js";
+import { usesDirectory } from "../permissions/index.js";
+import type { FactFunctions } from "../policy/facts.js";
+import type { Policy } from "../policy/policy.js";
+import { newSalts, saltedHash } from "../receipt/commitment.js";
+import { digestOf } from "../receipt/json.js";
+import { shaped } from "../receipt/shape.js";
+import type { Store } from "../store/store.js";
+import { Attempt, type PolicyInForce, trippedGround } from "./attempt.js";
+import { type Books, type BooksOptions, openBooks, openStore } from "./books.js";
+import { boundedJson } from "./bounded.js";
+import { Desk } from "./desk.js";
+import { type GatewayFolder, loadPolicyOf, readFolder } from "./folder.js";
+import { Gate, type WaitOptions } from "./guard.js";
+import { type DecisionDetails, DETAILS, LAPSED, POLICIES, POLICY_ID, REQUESTS, RUNNING } from "./layout.js";
+import { findRequest, noSuchRequest } from "./requests.js";
+import type { Getter } from "./state.js";
+import { closeExpiredRequests, forget, lapseCalls } from "./sweep.js";
+
+const SWEEP_MS = 60_000;
+const HOUR_MS = 3_600_000;
+/** A waiting caller also learns of an expiry, a new policy or a closed gateway, which send no answer. */
+const RECHECK_MS = 1000;
+
+export interface GatewayOptions extends BooksOptions {
+  /** What the policy's `function` facts call, by name. */
+  facts?: FactFunctions | undefined;
+}
+
+/** A gateway in this process. Only one process at a time can have a folder open. */
+export class Gateway extends Gate {
+  /** The approvers' side, which `serveApprovers` exposes. */
+  readonly desk: Desk;
+  readonly #books: Books;
+  readonly #functions: FactFunctions;
+  readonly #timer = setInterval(() => void this.#sweepQuietly(), SWEEP_MS).unref();
+  #inForce: PolicyInForce;
+  #sweeping: Promise<unknown> = Promise.resolve();
+  #forgotAt = -Infinity;
+  #closing: Promise<void> | undefined;
+
+  /** `wrapStore` lets a test fail or pause the store. */
+  static async open(
+    dir: string,
+    options: GatewayOptions = {},
+    wrapStore = (store: Store) => store,
+  ): Promise<Gateway> {
+    const folder = await readFolder(dir);
+    const { facts = {} } = options;
+    const policy = await loadWhole(folder, facts);
+    const books = await openBooks(folder, wrapStore(await openStore(folder)), options);
+    try {
+      await lapseCalls(books, Infinity);
+      const gateway = new Gateway(books, await putInForce(books, policy), facts);
+      void gateway.#sweepQuietly();
+      return gateway;
+    } catch (error) {
+      await books.close();
+      throw error;
+    }
+  }
+
+  private constructor(books: Books, inForce: PolicyInForce, functions: FactFunctions) {
+    super();
+    this.#books = books;
+    this.#inForce = inForce;
+    this.#functions = functions;
+    this.desk = new Desk(books, () => this.policyId);
+  }
+
+  get folder(): GatewayFolder {
+    return this.#books.folder;
+  }
+
+  get policyId(): string {
+    return this.#inForce.id;
+  }
+
+  async authorize(given: Call): Promise<Authorization> {
+    const { request, context, tripped, ...call } = shaped(
+      Call,
+      boundedJson(given, "the call"),
+      "the call",
+      "usage",
+    );
+    const found = request === undefined ? undefined : await findRequest(this.#books.state, request);
+    const stored = call.args ? undefined : found?.asked;
+    const tool = call.tool ?? found?.request.fields.tool_name;
+    if (tool === undefined)
+      throw request === undefined
+        ? new CounterfoilError("usage", 'the call: "tool" is missing')
+        : noSuchRequest(request);
+
+    const args = call.args ?? stored?.args ?? {};
+    const place = call.cwd ?? stored?.cwd ?? process.cwd();
+    const cwd = usesDirectory(tool) ? place : undefined;
+    // A request's receipts all go to the conversation in which it was made.
+    const conversation = found ? found.request.fields.conversation_id : call.conversation;
+    const attempted = {
+      tool,
+      args,
+      place,
+      cwd,
+      conversation,
+      context,
+      request,
+      tripped: tripped && trippedGround(tripped),
+    };
+    const attempt = new Attempt(this.#books, () => this.#inForce, attempted);
+    const answer = await attempt.decide();
+    if (attempt.opened) this.desk.announce("request", attempt.opened);
+    return stored && answer.decision === "allow" ? { ...answer, resumed: { tool, args, cwd } } : answer;
+  }
+
+  async report(id: string, given: Outcome): Promise<Release> {
+    const { state, journal, now } = this.#books;
+    const {
+      outcome,
+      result = null,
+      opaque = false,
+      context,
+      tripped,
+    } = shaped(Outcome, boundedJson(given, "the outcome"), "the outcome", "usage");
+    const find = async (rows: Getter) => {
+      const call = (await rows.get(RUNNING(id))) ?? (await rows.get(LAPSED(id)));
+      if (call) return call;
+      throw new CounterfoilError("not_found", `no call ${quote(id)} is waiting for its outcome`);
+    };
+    const { fields, cwd, details } = await state.transact(async (rows) => {
+      const call = await find(rows);
+      return { ...call, details: (await rows.get(DETAILS(call.number))) as DecisionDetails | undefined };
+    });
+    const subject = {
+      agent: fields.agent_id,
+      tool: fields.tool_name,
+      args: details?.args ?? {},
+      cwd,
+      conversation: fields.conversation_id,
+      now: now(),
+    };
+    const withheld = tripped
+      ? trippedGround(tripped)
+      : await this.#inForce.policy.withholding(subject, { outcome, result }, opaque);
+
+    const receipt = await state.transact(async (rows) => {
+      const call = await find(rows);
+      rows.delete((call.unknown === undefined ? RUNNING : LAPSED)(id));
+      return journal.outcome(rows, call, { outcome, result, context, withheld, corrects: call.unknown });
+    });
+    return withheld
+      ? { receipt, withheld: { code: withheld.code, rule: withheld.rule, reason: withheld.reason } }
+      : { receipt };
+  }
+
+  async status(id: string, { waitMs = 0, signal }: WaitOptions = {}): Promise<RequestStatus> {
+    const deadline = performance.now() + waitMs;
+    let wake: () => void = () => undefined;
+    const onAbort = () => wake();
+    const onAnswer = (answered: RequestStatus) => {
+      if (answered.id === id) wake();
+    };
+    this.desk.events.on("answer", onAnswer);
+    signal?.addEventListener("abort", onAbort);
+    try {
+      for (;;) {
+        signal?.throwIfAborted();
+        const changed = new Promise<void>((resolve) => (wake = resolve));
+        const request = await this.#books.state.transact((rows) => rows.get(REQUESTS(id)));
+        if (!request) throw noSuchRequest(id);
+        const status = this.desk.statusOf(request);
+        const left = deadline - performance.now();
+        if (status.status !== "pending" || left <= 0) return status;
+        const timer = setTimeout(wake, Math.min(left, RECHECK_MS));
+        await changed;
+        clearTimeout(timer);
+      }
+    } finally {
+      this.desk.events.off("answer", onAnswer);
+      signal?.removeEventListener("abort", onAbort);
+    }
+  }
+
+  /** Reads the policy again, and returns its id. If this throws, the old one stays in force. */
+  async reload(): Promise<string> {
+    this.#inForce = await putInForce(this.#books, await loadWhole(this.folder, this.#functions));
+    return this.policyId;
+  }
+
+  /** Resolves once every receipt so far is proved to be in the log, or set aside. They are sent without this too. */
+  flush(): Promise<void> {
+    return this.#books.outbox.flush();
+  }
+
+  /** Does now what it does every minute: gives up on calls after an hour, closes requests, and forgets on time. */
+  sweep(): Promise<void> {
+    const books = this.#books;
+    const sweeping = this.#sweeping.then(async () => {
+      await lapseCalls(books, books.now() - HOUR_MS);
+      await closeExpiredRequests(books);
+      if (books.now() - this.#forgotAt < HOUR_MS) return;
+      this.#forgotAt = books.now();
+      await forget(books);
+    });
+    this.#sweeping = sweeping.catch(() => undefined);
+    return sweeping;
+  }
+
+  /** Tries for three seconds to deliver what is left. The rest goes when the folder is next opened. */
+  close(): Promise<void> {
+    clearInterval(this.#timer);
+    return (this.#closing ??= this.#books.close());
+  }
+
+  #sweepQuietly(): Promise<void> {
+    return this.sweep().catch((error: unknown) => {
+      if (!this.#closing)
+        this.#books.onNotice(`upkeep failed, and will be tried again: ${messageOf(error)}`, "upkeep_failed");
+    });
+  }
+}
+
+async function loadWhole(folder: GatewayFolder, functions: FactFunctions): Promise<Policy> {
+  const policy = await loadPolicyOf(folder, functions);
+  for (const [name, { function: called }] of policy.facts) {
+    if (called === undefined || Object.hasOwn(functions, called)) continue;
+    throw new CounterfoilError(
+      "usage",
+      `the fact ${quote(name)} needs the function ${quote(called)}; pass it in the facts of openGateway, or use a file or a url`,
+    );
+  }
+  return policy;
+}
+
+/** The same content keeps its id, so a restart voids no approval. The salt keeps a guess at it from being confirmed. */
+async function putInForce({ state, now, onNotice }: Books, policy: Policy): Promise<PolicyInForce> {
+  for (const warning of policy.warnings) onNotice(warning, "policy_warning");
+  const { name, content } = policy;
+  const key = POLICIES(digestOf(content));
+  const id = await state.transact(async (rows) => {
+    const salts = newSalts(content);
+    const version = (await rows.get(key)) ?? {
+      id: `${name}@${saltedHash(content, salts)}`,
+      since: now(),
+      content,
+      salts,
+    };
+    rows.put(key, version);
+    rows.put(POLICY_ID, version.id);
+    return version.id;
+  });
+  return { policy, id };
+}

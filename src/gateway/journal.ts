@@ -1,0 +1,155 @@
+import { base64url, hex } from "../crypto/bytes.js";
+import { randomBytes, type Signer } from "../crypto/index.js";
+import { CounterfoilError, messageOf } from "../errors.js";
+import type { Ground } from "../policy/policy.js";
+import { actionOf } from "../receipt/action.js";
+import { DECISION, TOOL_CALL } from "../receipt/claims.js";
+import { fieldsRoot, newSalts, SALTED, saltedHash } from "../receipt/commitment.js";
+import type { Entry } from "../receipt/entry.js";
+import { digestOf, type Json, type JsonObject } from "../receipt/json.js";
+import { type Fields, headOf, signAfter } from "../receipt/sign.js";
+import { timestamp } from "../receipt/time.js";
+import {
+  type Allowed,
+  type CallFields,
+  CONVERSATIONS,
+  type DecisionDetails,
+  DETAILS,
+  HEAD,
+  type OutcomeDetails,
+  RECEIPTS,
+  SIGNING,
+} from "./layout.js";
+import type { Transaction } from "./state.js";
+
+export function newId(): string {
+  return hex.encode(randomBytes(16));
+}
+
+export interface Decided extends Pick<DecisionDetails, "args" | "cwd" | "argSalts" | "context" | "opened"> {
+  decision: "allow" | "ask" | "deny";
+  ground: Ground;
+  fields: CallFields;
+  /** Who rejected it. */
+  approver?: string;
+}
+
+export interface Ended {
+  outcome: "success" | "error" | "cancelled" | "unknown";
+  result?: Json | undefined;
+  context?: JsonObject | undefined;
+  withheld?: Ground | undefined;
+  /** The hash of the receipt that gave this call the outcome "unknown". */
+  corrects?: string | undefined;
+}
+
+interface JournalOptions {
+  origin: string;
+  signer: Signer;
+  now: () => number;
+  /** Called within the step, so before the receipt is committed. */
+  onAppend: () => void;
+}
+
+/** Signs receipts into one chain. What goes into a receipt is public for good; all else goes into its details. */
+export class Journal {
+  readonly #options: JournalOptions;
+  #signer: Signer;
+
+  constructor(options: JournalOptions) {
+    this.#options = options;
+    this.#signer = options.signer;
+  }
+
+  get signer(): Signer {
+    return this.#signer;
+  }
+
+  /** No receipt after this step is an earlier key's. */
+  async signWith(transaction: Transaction, signer: Signer): Promise<void> {
+    this.#signer = signer;
+    const publicKey = base64url.encode(signer.publicKey);
+    if ((await transaction.get(SIGNING))?.publicKey !== publicKey)
+      transaction.put(SIGNING, { publicKey, since: (await transaction.get(HEAD))?.size ?? 0 });
+  }
+
+  actionDigest({ agent_id, tool_name, policy_id, tool_args_hash }: CallFields): string {
+    const { origin } = this.#options;
+    return digestOf(
+      actionOf({ origin, agent: agent_id, tool: tool_name, policy: policy_id, argsHash: tool_args_hash }),
+    );
+  }
+
+  async decision(transaction: Transaction, decided: Decided): Promise<Allowed> {
+    const { decision, ground, fields, approver, args, cwd, argSalts, context, opened } = decided;
+    const hidden = { rule: ground.rule, reason: ground.reason, context };
+    const salts = newSalts(hidden);
+    const time = this.#options.now();
+    const receipt = {
+      type: DECISION,
+      ...fields,
+      id: newId(),
+      decision,
+      code: ground.code,
+      rule: ground.name,
+      approver_id: approver,
+      action_digest: this.actionDigest(fields),
+      committed_fields_root: fieldsRoot(hidden, salts),
+    };
+    const details = { time, args, cwd, argSalts, ...hidden, salts, opened };
+    return { ...(await this.#append(transaction, receipt, details)), fields };
+  }
+
+  /** Returns the receipt's hash. */
+  async outcome(transaction: Transaction, { number, hash, fields }: Allowed, ended: Ended): Promise<string> {
+    const { outcome, result = null, context, withheld, corrects } = ended;
+    const hidden = { reason: withheld?.reason, context };
+    const salts = newSalts({ result, ...hidden });
+    const receipt = {
+      type: TOOL_CALL,
+      ...fields,
+      decision_ref: hash,
+      outcome,
+      result_hash: saltedHash({ result }, salts),
+      withheld_by: withheld?.name,
+      corrects,
+      committed_fields_root: (withheld ?? context) && fieldsRoot(hidden, salts),
+    };
+    const details = { time: this.#options.now(), decision: number, result, ...hidden, salts };
+    return (await this.#append(transaction, receipt, details)).hash;
+  }
+
+  /** An approval, kept beside the receipts so that an export, or a restored ledger, has it too. */
+  async keep(transaction: Transaction, approval: Entry, conversation: string | undefined): Promise<void> {
+    const head = (await transaction.get(HEAD)) ?? { size: 0 };
+    this.#place(transaction, head.size, approval.receipt, conversation);
+    transaction.put(HEAD, { ...head, size: head.size + 1 });
+  }
+
+  async #append(
+    transaction: Transaction,
+    fields: Fields & CallFields,
+    details: DecisionDetails | OutcomeDetails,
+  ) {
+    const { size: number, chain } = (await transaction.get(HEAD)) ?? { size: 0 };
+    const dated = { ...fields, commitments: SALTED, timestamp: timestamp(details.time) };
+    const entry = await signAfter(chain, dated, this.#signer).catch((cause: unknown) => {
+      throw new CounterfoilError("halted", `the gateway cannot sign: ${messageOf(cause)}`, { cause });
+    });
+    this.#place(transaction, number, entry.receipt, fields.conversation_id);
+    transaction.put(DETAILS(number), details);
+    transaction.put(HEAD, { size: number + 1, chain: headOf(entry) });
+    return { number, hash: entry.hash };
+  }
+
+  #place(
+    transaction: Transaction,
+    number: number,
+    receipt: JsonObject,
+    conversation: string | undefined,
+  ): void {
+    transaction.put(RECEIPTS(number), receipt);
+    if (conversation !== undefined) transaction.put(CONVERSATIONS(digestOf(conversation), number), number);
+    this.#options.onAppend();
+  }
+}

@@ -1,0 +1,98 @@
+import { CounterfoilError, present } from "../errors.js";
+import { exportedRecord } from "../receipt/exported.js";
+import { digestOf, type JsonObject } from "../receipt/json.js";
+import { readRunning } from "../store/level-copy.js";
+import type { GatewayFolder } from "./folder.js";
+import {
+  CONVERSATIONS,
+  type DecisionDetails,
+  DELIVERED,
+  DETAILS,
+  HEAD,
+  OPEN_REQUESTS,
+  POLICIES,
+  POLICY_ID,
+  RECEIPTS,
+  REQUESTS,
+  RUNNING,
+  SET_ASIDE,
+  SIGNING,
+} from "./layout.js";
+import { Rows } from "./state.js";
+
+// What the operator reads. It takes the folder's files and no token, so no agent or approver can ask for it.
+
+/** On the store as it stood a moment ago, whether or not the gateway is running. */
+export function withRecords<T>(folder: GatewayFolder, work: (rows: Rows) => Promise<T>): Promise<T> {
+  return readRunning(folder.paths.data, (reads) => work(new Rows(reads)));
+}
+
+export interface Kept {
+  number: number;
+  receipt: JsonObject;
+  /** What its commitments hide. Absent for an approval, and past the retention period. */
+  record?: ReturnType<typeof exportedRecord> | undefined;
+}
+
+/** In the order in which they were signed. */
+export async function* keptReceipts(rows: Rows, conversation?: string): AsyncGenerator<Omit<Kept, "record">> {
+  if (conversation === undefined) {
+    for await (const [key, receipt] of rows.scan(RECEIPTS.prefix))
+      yield { number: Number(key.slice(RECEIPTS.prefix.length)), receipt };
+    return;
+  }
+  for await (const [, number] of rows.scan(CONVERSATIONS(digestOf(conversation), "")))
+    yield { number, receipt: present(await rows.get(RECEIPTS(number))) };
+}
+
+export async function recordOf(rows: Rows, { number, receipt }: Kept): Promise<Kept["record"]> {
+  const details = await rows.get(DETAILS(number));
+  const decided = details && "decision" in details ? await rows.get(DETAILS(details.decision)) : details;
+  if (!details || !decided) return undefined;
+  const { args, cwd, argSalts } = decided as DecisionDetails;
+  const { reason, context, salts } = details;
+  const own = "decision" in details ? { result: details.result } : { rule: details.rule };
+  return exportedRecord(receipt, {
+    arguments: args,
+    cwd,
+    ...own,
+    reason,
+    context,
+    salts: { ...argSalts, ...salts },
+  });
+}
+
+export async function policyVersions(rows: Rows) {
+  return (await all(rows.scan(POLICIES.prefix))).sort((a, b) => a.since - b.since);
+}
+
+export async function policyVersion(rows: Rows, id: string) {
+  const version = (await policyVersions(rows)).find((each) => each.id === id);
+  if (version) return version;
+  throw new CounterfoilError(
+    "not_found",
+    'this gateway has had no such policy; "counterfoil gateway status" lists them',
+  );
+}
+
+export async function standing(rows: Rows, origin: string) {
+  const size = (await rows.get(HEAD))?.size ?? 0;
+  const delivered = (await rows.get(DELIVERED(origin)))?.size ?? 0;
+  const ids = await all(rows.scan(OPEN_REQUESTS.prefix));
+  const requests = await Promise.all(ids.map(async (id) => present(await rows.get(REQUESTS(id)))));
+  return {
+    size,
+    delivered,
+    policyId: await rows.get(POLICY_ID),
+    signing: await rows.get(SIGNING),
+    running: (await all(rows.scan(RUNNING.prefix))).length,
+    setAside: await all(rows.scan(SET_ASIDE.prefix)),
+    requests: requests.sort((a, b) => a.decision - b.decision),
+  };
+}
+
+async function all<Row>(scan: AsyncIterable<[string, Row]>): Promise<Row[]> {
+  const found = [];
+  for await (const [, row] of scan) found.push(row);
+  return found;
+}

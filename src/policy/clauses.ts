@@ -1,0 +1,110 @@
+import { CounterfoilError, present, quote } from "../errors.js";
+import { type Inspected, parseRule, type Rule, RuleSet, warningsOn } from "../permissions/index.js";
+import { parseDuration } from "../receipt/time.js";
+import { at, type Path, pathText, type PolicyDocument } from "./document.js";
+import { compile, type Expression } from "./expression.js";
+import { billionths, windowOf } from "./limit.js";
+import type { PolicyFile, Selection } from "./schema.js";
+
+// The sections that a policy adds to its permission rules, compiled. Whatever can be wrong is found here, with its line.
+
+export interface Clause {
+  /** Safe to log. */
+  name: string;
+  when: Expression | undefined;
+  isManaged: boolean;
+}
+
+/** The clauses of one section, indexed by the calls that they are for. */
+export class Section<T> {
+  readonly #owners: ReadonlyMap<Rule, Clause & T>;
+  readonly #rules: RuleSet;
+
+  constructor(owners: ReadonlyMap<Rule, Clause & T>) {
+    this.#owners = owners;
+    this.#rules = new RuleSet([...owners.keys()]);
+  }
+
+  /** In the order written, the managed first. */
+  for(call: Inspected): Set<Clause & T> {
+    return new Set(this.#rules.matching(call).map((rule) => present(this.#owners.get(rule))));
+  }
+}
+
+export type Warn = (document: PolicyDocument, path: Path, message: string) => void;
+export type Clauses = ReturnType<typeof compileClauses>;
+
+type SectionName = "conditions" | "limits" | "results" | "approvals";
+type Item<Name extends SectionName> = NonNullable<PolicyFile[Name]>[number];
+
+interface Tools {
+  /** Compiles a member of the clause. */
+  cel: (member: string, text: string, ...types: string[]) => Expression;
+  here: <T>(step: () => T) => T;
+}
+
+/** The managed document comes first, and sees no fact of the local one. */
+export function compileClauses(documents: readonly PolicyDocument[], warn: Warn) {
+  function section<Name extends SectionName, T>(section: Name, build: (item: Item<Name>, tools: Tools) => T) {
+    const owners = new Map<Rule, Clause & T>();
+    const [names, facts] = [new Set<string>(), new Set<string>()];
+    for (const document of documents) {
+      const { content, base, isManaged } = document;
+      for (const fact of Object.keys(content.facts ?? {})) facts.add(fact);
+      const items: readonly (Selection & { name?: string })[] = content[section] ?? [];
+
+      for (const [i, item] of items.entries()) {
+        const path = [section, i];
+        const name = pathText([...(isManaged ? ["managed"] : []), section, item.name ?? i]);
+        const here: Tools["here"] = (step) => at(document, path, step);
+        const cel: Tools["cel"] = (member, text, ...types) =>
+          at(document, [...path, member], () => {
+            const expression = compile(text, section === "results" ? "result" : "call", ...types);
+            const unknown = expression.facts.find((fact) => !facts.has(fact));
+            return unknown === undefined ? expression : refuse(`there is no fact ${quote(unknown)}`);
+          });
+        if (names.size === names.add(name).size) here(() => refuse("its name is taken"));
+
+        const when = item.when === undefined ? undefined : cel("when", item.when, "bool");
+        const clause = { ...build(item as Item<Name>, { cel, here }), name, when, isManaged };
+        const rules = [item.for]
+          .flat()
+          .map((text) =>
+            at(document, [...path, "for"], () => parseRule(text, { list: "deny", base, source: name })),
+          );
+        for (const { message } of warningsOn(rules)) warn(document, [...path, "for"], message);
+        for (const rule of rules) owners.set(rule, clause);
+      }
+    }
+    return new Section<T>(owners);
+  }
+
+  return {
+    conditions: section("conditions", ({ require, otherwise = "deny", message }, { cel }) => ({
+      require: cel("require", require, "bool"),
+      otherwise,
+      message,
+    })),
+    limits: section("limits", (limit, { cel, here }) => ({
+      key: limit.key === undefined ? undefined : cel("key", limit.key),
+      sum: limit.sum === undefined ? undefined : cel("sum", limit.sum, "double", "int"),
+      max: billionths(limit.max),
+      until: here(() => windowOf(limit)),
+      reason:
+        limit.message ??
+        `the limit ${quote(limit.name)} allows ${limit.max} in ${limit.window === "day" ? "a day" : limit.window}`,
+    })),
+    results: section("results", ({ require, message }, { cel }) => ({
+      require: cel("require", require, "bool"),
+      message,
+    })),
+    approvals: section("approvals", ({ by, expires }) => ({
+      by,
+      lifetimeMs: expires === undefined ? undefined : parseDuration(expires),
+    })),
+  };
+}
+
+function refuse(message: string): never {
+  throw new CounterfoilError("usage", message);
+}

@@ -1,0 +1,41 @@
+/**
+ * The top-level keys of a Claude Code settings file that are the host's own business, as of its Agent SDK 0.3.358.
+ * They are listed, and not inferred, so that a misspelt "permissions" or "limits" is never passed over with them.
+ */
+export const HOST_KEYS: ReadonlySet<string> = new Set(
+  `additionalMarketplaces advisorModel agent agentPushNotifEnabled allowAllClaudeAiMcps
+  allowClaudeInChromeWithManagedMcp allowManagedHooksOnly allowManagedMcpServersOnly
+  allowNestedModelAccessUnderForceLogin allowedChannelPlugins allowedHttpHookUrls allowedMarketplaces
+  allowedMcpServers allowedProviders alwaysThinkingEnabled apiKeyHelper appendPlugins askUserQuestionTimeout
+  attribution attributionProject attributionProjectPolicy autoCompactEnabled autoCompactWindow
+  autoContinueAtUsageLimit autoDreamEnabled autoMemoryDirectory autoMemoryEnabled autoMode autoScrollEnabled
+  autoUpdates autoUpdatesChannel autoUploadSessions availableModels availableModelsMatch awsAuthRefresh
+  awsCredentialExport bashEditDiffEnabled bashOutputMaxChars blockedMarketplaces channelsEnabled claudeMd
+  claudeMdExcludes cleanupPeriodDays companyAnnouncements crossSessionInbound customHeadersHelper daemonColdStart
+  defaultShell defaultView deniedMcpServers deniedModels desktopMcpServersListScope
+  desktopSessionCleanupPeriodDays dialogExpiry disableAgentView disableAllHooks disableArtifact disableAutoMode
+  disableBundledSkills disableClaudeAiConnectors disableCommandPluginSources disableDeepLinkRegistration
+  disableRemoteControl disableReplyCheck disableSideloadFlags disableSkillShellExecution
+  disableWindowsBashCommandSplit disableWorkflows disabledMcpjsonServers downloadsMirrorUrl editorMode effortLevel
+  emojiCompletionEnabled enableAllProjectMcpServers enableArtifact enableWorkflows enabledMcpjsonServers
+  enabledPlugins enforceAvailableModels env extraKnownMarketplaces fallbackModel fastMode fastModePerSessionOptIn
+  feedbackDrafts feedbackSurveyRate feedbackSurveyState fileCheckpointingEnabled fileSuggestion footerLinksRegexes
+  forceLoginGatewayUrl forceLoginMethod forceLoginOrgUUID forceRemoteSettingsRefresh gatewayInternalNetworks
+  gcpAuthRefresh hooks httpHookAllowedEnvVars idleCompaction includeCoAuthoredBy includeGitInstructions
+  inferenceIdpOidc inputNeededNotifEnabled isolatePeerMachines keybindingFlavor language lockedEffortLevel
+  managedMcpServers managedSourcesBehavior maxEffortLevel maxProseWidth minimumVersion model modelOverrides
+  modelPicker modelPricing modelSettings otelHeadersHelper outputStyle parentSettingsBehavior plansDirectory
+  pluginConfigs pluginRedirects pluginSuggestionMarketplaces pluginTrustMessage policyHelper prUrlTemplate
+  precomputeCompactionEnabled preferredNotifChannel prefersReducedMotion prependPlugins processWrapper
+  promptCacheTtl promptSuggestionEnabled proxyAuthHelper remote remoteControlAtStartup requiredMaximumVersion
+  requiredMinimumVersion respectGitignore respondToBashCommands sandbox showClearContextOnPlanAccept
+  showMessageTimestamps showThinkingSummaries showTurnDuration skillListingBudgetFraction skillListingMaxDescChars
+  skillOverrides skipAutoPermissionPrompt skipDangerousModePermissionPrompt skipWebFetchPreflight
+  skippedMarketplaces skippedPlugins spellcheck spinnerTipsEnabled spinnerTipsOverride spinnerVerbs sshConfigs
+  sshHostCommands statusLine strictKnownMarketplaces strictPluginOnlyCustomization subagentPromptCacheTtl
+  subagentStatusLine switchModelsOnFlag syncClaudeAiPlugins syncClaudeAiSkills syntaxHighlightingDisabled
+  taskOutputMaxChars teammateMode terminalProgressBarEnabled terminalTitleFromRename theme timeFormat timeZone
+  todoFeatureEnabled tui ultracode useAutoModeDuringPlan verbose viewMode vimInsertModeRemaps voice voiceEnabled
+  wheelScrollAccelerationEnabled workflowKeywordTriggerEnabled workflowSizeGuideline worktree
+  wslInheritsWindowsSettings`.split(/\s+/),
+);

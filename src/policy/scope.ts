@@ -1,0 +1,82 @@
+import { CounterfoilError, messageOf, present, quote } from "../errors.js";
+import { canonical, type Json, type JsonObject } from "../receipt/json.js";
+import { type Expression, toValue, type Value, type Variables } from "./expression.js";
+import type { Fact } from "./facts.js";
+
+export interface Subject {
+  agent: string;
+  tool: string;
+  args: JsonObject;
+  /** Absolute. */
+  cwd: string;
+  conversation?: string | undefined;
+  /** Unix milliseconds. */
+  now: number;
+}
+
+export interface Returned {
+  outcome: string;
+  result: Json;
+}
+
+/** What the expressions about one call see. A fact is looked up only if one names it, and then once. */
+export class Scope {
+  readonly #sources: ReadonlyMap<string, Fact>;
+  readonly #subject: Subject;
+  readonly #returned: Returned | undefined;
+  readonly #facts = new Map<string, Value>();
+  #variables: Variables | undefined;
+
+  constructor(sources: ReadonlyMap<string, Fact>, subject: Subject, returned?: Returned) {
+    this.#sources = sources;
+    this.#subject = subject;
+    this.#returned = returned;
+  }
+
+  async evaluate(expression: Expression): Promise<unknown> {
+    const variables = (this.#variables ??= this.#gather());
+    for (const name of expression.facts) {
+      try {
+        if (!this.#facts.has(name))
+          this.#facts.set(name, await present(this.#sources.get(name)).lookUp(variables));
+      } catch (cause) {
+        throw new CounterfoilError("usage", `the fact ${quote(name)} is not to be had: ${messageOf(cause)}`, {
+          cause,
+        });
+      }
+    }
+    return expression.evaluate(variables);
+  }
+
+  async holds(expression: Expression): Promise<boolean> {
+    const value = await this.evaluate(expression);
+    if (typeof value === "boolean") return value;
+    throw new CounterfoilError("usage", "it gives a value that is not true or false");
+  }
+
+  #gather(): Variables {
+    const { agent, tool, args, conversation = null, now } = this.#subject;
+    const returned = this.#returned;
+    return {
+      agent,
+      tool,
+      args: toValue(args),
+      conversation,
+      now: new Date(now),
+      facts: this.#facts,
+      ...(returned && {
+        outcome: returned.outcome,
+        result: toValue(returned.result),
+        result_text: textsIn(returned.result).join("\n").normalize(),
+      }),
+    };
+  }
+}
+
+/** Every name and value, unescaped, so that a pattern finds what a reader would. */
+function textsIn(value: Json, texts: string[] = []): string[] {
+  if (typeof value !== "object" || value === null)
+    texts.push(typeof value === "string" ? value : canonical(value));
+  else for (const each of Array.isArray(value) ? value : Object.entries(value)) textsIn(each, texts);
+  return texts;
+}

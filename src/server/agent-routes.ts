@@ -1,0 +1,66 @@
+import * as v from "valibot";
+import { described } from "../client/api.js";
+import * as api from "../client/gateway-api.js";
+import { CounterfoilError } from "../errors.js";
+import type { Gateway } from "../gateway/gateway.js";
+import { readText } from "../keyfile/files.js";
+import { tokenHash } from "../receipt/control.js";
+import { createGatewayApp, type GatewayListenOptions } from "./gateway-app.js";
+import { isLoopback, listen, type RunningServer } from "./listen.js";
+
+const Wait = v.strictObject({
+  wait_ms: v.optional(
+    described(
+      v.pipe(v.string(), v.regex(/^\d+$/, "must be a whole number")),
+      `How long to wait for a pending request to change; at most ${api.MAX_WAIT_MS} counts.`,
+    ),
+  ),
+});
+
+/** Serves a gateway to agents in other processes, on loopback only. The port is 8964 by default. */
+export async function serveGateway(
+  gateway: Gateway,
+  { port = api.AGENT_PORT, onError }: Pick<GatewayListenOptions, "port" | "onError"> = {},
+): Promise<RunningServer & { token: string }> {
+  const token = (await readText(gateway.folder.paths.agentToken, "the agent's token")).trim();
+  const expected = tokenHash(token);
+  const { app, route } = await createGatewayApp(
+    { onError },
+    {
+      title: "The agents' listener of a Counterfoil gateway",
+      credential: 'the one in the agent file that "counterfoil gateway serve" writes',
+      maxBodyBytes: api.MAX_CALL_BYTES,
+      isOwnHost: (host) => isLoopback(host.replace(/:\d+$/, "").replace(/^\[(.*)\]$/, "$1")),
+      isOwnOrigin: () => false,
+      authenticate(given) {
+        // Hashes are compared, so that the time taken says nothing of the token.
+        if (tokenHash(given) !== expected)
+          throw new CounterfoilError("unauthorized", "this is not the agent's token");
+      },
+    },
+  );
+
+  route({
+    url: "/v1/calls",
+    summary: "Authorize a call. Run the tool only on a 200 whose decision is allow",
+    body: api.Call,
+    reply: api.Authorization,
+    handle: ({ body }) => gateway.authorize(body as api.Call),
+  });
+  route({
+    url: "/v1/calls/:id/outcome",
+    summary: "Report how an allowed call ended. Show the result only on a 200 that does not withhold it",
+    body: api.Outcome,
+    reply: api.Release,
+    handle: ({ id, body }) => gateway.report(id, body as unknown as api.Outcome),
+  });
+  route({
+    url: "/v1/requests/:id",
+    summary: "The status of one request for approval",
+    query: Wait,
+    reply: api.RequestStatus,
+    handle: ({ id, query, signal }) =>
+      gateway.status(id, { waitMs: Math.min(Number(query.wait_ms ?? 0), api.MAX_WAIT_MS), signal: signal() }),
+  });
+  return { ...(await listen(app, { port })), token };
+}
