@@ -46,7 +46,7 @@ export class Appender {
     this.#history = history;
   }
 
-  append({ leaf, hash }: Entry): Promise<Logged> {
+  append({ leaf, hash }: Pick<Entry, "leaf" | "hash">): Promise<Logged> {
     return new Promise((resolve, reject) => {
       this.#queue.push({ leaf, hash, resolve, reject });
       if (this.#sending) return;

@@ -9,7 +9,7 @@ import { leafHash } from "../merkle/hash.js";
 import { checkInclusion } from "../merkle/verify.js";
 import type { Change } from "../receipt/control.js";
 import { type Entry, readEntry } from "../receipt/entry.js";
-import { canonical, parseJson, toJson } from "../receipt/json.js";
+import { canonical, hashOf, parseJson, toJson } from "../receipt/json.js";
 import { signControl } from "../receipt/sign.js";
 import type { KeyStanding } from "../rules/keys.js";
 import type { Reader } from "../rules/readers.js";
@@ -72,6 +72,11 @@ export class LedgerClient {
     const entry = entryOf(receipt);
     const logged = await this.#appender.append(entry);
     return wait && !logged.checkpoint.quorumMet ? this.#wait.upgrade(logged, leafHash(entry.leaf)) : logged;
+  }
+
+  /** The same for the RFC 8785 bytes of a well-formed receipt, which it does not read. Other bytes get no proof. */
+  appendLeaf(leaf: Uint8Array): Promise<Logged> {
+    return this.#appender.append({ leaf, hash: hashOf(leaf) });
   }
 
   async treeHead(): Promise<Checkpoint> {

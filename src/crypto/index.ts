@@ -16,6 +16,14 @@ export function signerFromSeed(seed: Uint8Array): Signer {
   return { publicKey, sign: (message) => Promise.resolve(sign(message)) };
 }
 
+/** A call to the system's generator costs more than hashing a receipt, so each draws enough for many. */
+const POOL_BYTES = 4096;
+let pool = new Uint8Array(0);
+
 export function randomBytes(length: number): Uint8Array {
-  return crypto.getRandomValues(new Uint8Array(length));
+  if (pool.length < length) pool = crypto.getRandomValues(new Uint8Array(Math.max(length, POOL_BYTES)));
+  const drawn = pool.slice(0, length);
+  pool.fill(0, 0, length);
+  pool = pool.subarray(length);
+  return drawn;
 }

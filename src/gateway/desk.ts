@@ -112,7 +112,7 @@ export class Desk {
     // Logged after its request and before it counts, since the ledger checks its name and its key's window.
     // If the commit below fails, it is never used.
     await outbox.flush();
-    await ledger.append(approval.leaf);
+    await ledger.appendLeaf(approval.leaf);
     const approved = await state.transact(async (rows) => {
       const { request } = await this.#findPending(rows, approver, id);
       const answer = { approver: approver.name, publicKey: approver.publicKey, approval: approval.hash };

@@ -7,7 +7,7 @@ import { DECISION, TOOL_CALL } from "../receipt/claims.js";
 import { fieldsRoot, newSalts, SALTED, saltedHash } from "../receipt/commitment.js";
 import type { Entry } from "../receipt/entry.js";
 import { digestOf, type Json, type JsonObject } from "../receipt/json.js";
-import { type Fields, headOf, signAfter } from "../receipt/sign.js";
+import { linkAfter, signPlain } from "../receipt/sign.js";
 import { timestamp } from "../receipt/time.js";
 import {
   type Allowed,
@@ -128,18 +128,20 @@ export class Journal {
 
   async #append(
     transaction: Transaction,
-    fields: Fields & CallFields,
+    fields: Record<string, Json | undefined> & CallFields,
     details: DecisionDetails | OutcomeDetails,
   ) {
     const { size: number, chain } = (await transaction.get(HEAD)) ?? { size: 0 };
-    const dated = { ...fields, commitments: SALTED, timestamp: timestamp(details.time) };
-    const entry = await signAfter(chain, dated, this.#signer).catch((cause: unknown) => {
+    const link = linkAfter(chain);
+    const all = { ...fields, ...link, commitments: SALTED, timestamp: timestamp(details.time) };
+    const receipt = await signPlain(all, this.#signer).catch((cause: unknown) => {
       throw new CounterfoilError("halted", `the gateway cannot sign: ${messageOf(cause)}`, { cause });
     });
-    this.#place(transaction, number, entry.receipt, fields.conversation_id);
+    const hash = digestOf(receipt);
+    this.#place(transaction, number, receipt, fields.conversation_id);
     transaction.put(DETAILS(number), details);
-    transaction.put(HEAD, { size: number + 1, chain: headOf(entry) });
-    return { number, hash: entry.hash };
+    transaction.put(HEAD, { size: number + 1, chain: { sequence: link.sequence, receipt_hash: hash } });
+    return { number, hash };
   }
 
   #place(

@@ -1,13 +1,14 @@
 import type { Logged } from "../client/appender.js";
 import type { LedgerClient } from "../client/client.js";
+import { utf8 } from "../crypto/bytes.js";
 import { CounterfoilError, isRefusal, messageOf, present } from "../errors.js";
-import { digestOf, type JsonObject } from "../receipt/json.js";
+import { canonical, digestOf, type JsonObject } from "../receipt/json.js";
 import { DELIVERED, HEAD, RECEIPTS, SET_ASIDE } from "./layout.js";
 import type { OnNotice } from "./notices.js";
 import type { State } from "./state.js";
 
 /** Receipts wait this long for company: a request to the ledger costs more than a call. */
-const LINGER_MS = 50;
+const LINGER_MS = 100;
 const MAX_BACKOFF_MS = 5000;
 const PAGE_RECEIPTS = 500;
 /** An admin mends these with one command, and until then the order is worth keeping. */
@@ -116,7 +117,9 @@ export class Outbox {
   /** A crash before the commit here only has them sent again, and the ledger knows a duplicate. */
   async #send(first: number, receipts: readonly JsonObject[]): Promise<void> {
     const { state, ledger, origin, onNotice } = this.#options;
-    const answers = await Promise.allSettled(receipts.map((receipt) => ledger.append(receipt)));
+    const answers = await Promise.allSettled(
+      receipts.map((receipt) => ledger.appendLeaf(utf8(canonical(receipt)))),
+    );
     const errors = answers.map((answer) =>
       answer.status === "rejected" ? (answer.reason as CounterfoilError) : undefined,
     );

@@ -5,7 +5,7 @@ import { TOOL_CALL } from "./claims.js";
 import type { Change, ChainHead } from "./control.js";
 import { type Entry, findSigner, readEntry } from "./entry.js";
 import { keyMemberOf } from "./formats/flat.js";
-import { canonical, digest, isObject, type JsonObject, toJson } from "./json.js";
+import { canonical, digest, isObject, type Json, type JsonObject, toJson } from "./json.js";
 import { thumbprint } from "./keys.js";
 import { timestamp } from "./time.js";
 
@@ -34,11 +34,27 @@ async function signEntry(fields: Fields, signer: Signer, options: SignOptions = 
   if (!isObject(body) || "signature" in body) {
     throw new CounterfoilError("malformed", 'the fields to sign must be an object without a "signature"');
   }
+  return readEntry(await signPlain(body, signer, options));
+}
+
+/** For fields that are known to be well-formed JSON: it checks nothing. Those that are undefined are left out. */
+export async function signPlain(
+  fields: Readonly<Record<string, Json | undefined>>,
+  signer: Signer,
+  options: SignOptions = {},
+): Promise<JsonObject> {
   const publicKey = base64url.encode(signer.publicKey);
-  const member = keyMemberOf(body.type);
+  const member = keyMemberOf(fields.type);
   const key = member === "key_id" ? (options.keyId ?? thumbprint(publicKey)) : publicKey;
-  const sig = base64url.encode(await signer.sign(utf8(canonical(body))));
-  return readEntry({ ...body, signature: { alg: "EdDSA", sig, [member]: key } });
+  // With its names in order, `canonical` takes it quickly, here and wherever it goes.
+  // The signature holds its place as undefined, which has no JSON form.
+  const members = [...Object.keys(fields), "signature"].sort().map((name) => [name, fields[name]] as const);
+  const receipt = Object.fromEntries(
+    members.filter(([name, value]) => value !== undefined || name === "signature"),
+  ) as JsonObject;
+  const sig = base64url.encode(await signer.sign(utf8(canonical(receipt))));
+  receipt.signature = { alg: "EdDSA", [member]: key, sig };
+  return receipt;
 }
 
 /** Signs a control entry that follows `head`; genesis follows none. */
@@ -48,18 +64,14 @@ export function signControl(
   head: ChainHead | undefined,
   admin: Signer,
 ): Promise<Entry> {
-  return signAfter(head, { ...change, origin, timestamp: timestamp() }, admin);
+  return signEntry({ ...change, origin, timestamp: timestamp(), ...linkAfter(head) }, admin);
 }
 
-/** Signs the next entry of a chain, or with no `head` the first. */
-export function signAfter(
-  head: ChainHead | undefined,
-  fields: Fields,
-  signer: Signer,
-  options?: SignOptions,
-): Promise<Entry> {
-  const link = { sequence: head ? head.sequence + 1 : 0, previous_receipt_hash: head?.receipt_hash ?? null };
-  return signEntry({ ...fields, ...link }, signer, options);
+export function linkAfter(previous: ChainHead | undefined) {
+  return {
+    sequence: previous ? previous.sequence + 1 : 0,
+    previous_receipt_hash: previous?.receipt_hash ?? null,
+  };
 }
 
 export interface ToolCall {
@@ -104,7 +116,7 @@ export class ReceiptChain {
     const signing = before.then((head) => {
       // Two chains that open with the same call in the same second would be one receipt, logged once.
       const nonce = head ? undefined : base64url.encode(randomBytes(12));
-      return signAfter(head, { nonce, ...copy }, this.#signer, this.#options);
+      return signEntry({ nonce, ...copy, ...linkAfter(head) }, this.#signer, this.#options);
     });
     this.#head = signing.then(headOf, () => before);
     return (await signing).receipt;
@@ -118,7 +130,7 @@ function checked(receipt: unknown): Entry {
   return entry;
 }
 
-export function headOf({ receipt: { sequence }, hash }: Entry): ChainHead {
+function headOf({ receipt: { sequence }, hash }: Entry): ChainHead {
   if (typeof sequence !== "number" || !Number.isInteger(sequence)) {
     throw new CounterfoilError("malformed", 'the receipt to follow has no integer "sequence"');
   }
