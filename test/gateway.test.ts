@@ -5,10 +5,20 @@ import canonicalize from "canonicalize";
 import { describe, expect, test, vi } from "vitest";
 import { readFolder } from "../src/gateway/folder.js";
 import { keptReceipts, policyVersions, recordOf, standing, withRecords } from "../src/gateway/records.js";
+import { RECEIPTS } from "../src/gateway/layout.js";
 import { rotate } from "../src/gateway/rotate.js";
 import { digest, initGateway, type JsonObject, loadSigner, openGateway, verifyChain } from "../src/index.js";
 import { fieldsRoot, newSalts } from "../src/receipt/commitment.js";
-import { ALLOW_ALL, failing, gistOf, refusalOf, withGateway, withGatewayFolder } from "./support/gateway.js";
+import { openLevelStore } from "../src/store/level.js";
+import {
+  ALLOW_ALL,
+  failing,
+  gistOf,
+  refusalOf,
+  requestOf,
+  withGateway,
+  withGatewayFolder,
+} from "./support/gateway.js";
 import { serveHttp } from "./support/http.js";
 import { ORIGIN, startLedger } from "./support/ledger.js";
 import { addKey, at, range, revokeKey, testKey } from "./support/receipts.js";
@@ -519,6 +529,51 @@ describe("the outbox", () => {
       setAside: [{ receipt_hash: receipt, code: "outside_window" }],
     });
     expect(events).toEqual(["receipt_set_aside", "receipt_finding"]);
+  });
+});
+
+describe("stored folders", () => {
+  test("a receipt that the disk lost or spoiled is reported, and holds back no other", async () => {
+    const { open, register, folder, logged } = await withGatewayFolder(ALLOW_ALL, { registered: false });
+    const first = await open();
+    for (const n of range(4))
+      await first.authorize({ tool: `tool-${n}`, tripped: { guardrail: "g", reason: "" } });
+    await first.close();
+    const store = await openLevelStore(join(folder, "data"));
+    await store.commit(
+      [undefined, Buffer.from("spoiled")].map((value, i) => ({ key: Buffer.from(RECEIPTS(i + 1)), value })),
+    );
+    await store.close();
+
+    await register();
+    await (await open()).flush();
+    expect((await logged()).receipts.map(({ tool_name }) => tool_name)).toEqual(["tool-0", "tool-3"]);
+    expect((await standingOf(folder)).setAside).toMatchObject(
+      [1, 2].map((number) => ({ number, code: "damaged" })),
+    );
+  });
+
+  test("a ledger restored from an old backup is sent what it lacks", async () => {
+    const { gateway, open, cli, stop, folder, cwd, journal } = await withGateway({
+      permissions: { allow: ["pay"] },
+    });
+    await gateway.guard("pay", () => 0)({});
+    await gateway.flush();
+    await cli("backup --out backup.gz");
+    await gateway.guard("pay", () => 0)({});
+    const request = await requestOf(gateway.guard("other", () => 0)({}));
+    await gateway.close();
+    await stop();
+
+    expect((await cli("restore backup.gz --dir successor")).code).toBe(0);
+    const port = Number(new URL(gateway.folder.settings.url).port);
+    const { client, trust } = await startLedger({ dir: join(cwd, "successor"), port });
+    writeFileSync(join(folder, "trust.policy"), trust);
+    const moved = await open();
+    await moved.flush();
+    const receipts = await journal();
+    expect(await Promise.all(receipts.map((receipt) => client.inclusion(receipt)))).toHaveLength(5);
+    expect((await moved.status(request)).status).toBe("void");
   });
 });
 

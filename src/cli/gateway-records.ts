@@ -42,7 +42,7 @@ export async function status(options: FolderOptions): Promise<void> {
     ...table(
       setAside
         .slice(0, LISTED_REFUSALS)
-        .map((each) => ["set aside", each.receipt_hash, describeFailure(each)]),
+        .map((each) => ["set aside", each.receipt_hash ?? "-", describeFailure(each)]),
       "  ",
     ),
     `${count(running, "call")} running, ${count(requests.length, "request")} open.`,

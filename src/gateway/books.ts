@@ -42,7 +42,7 @@ export interface Books {
 }
 
 export function openStore({ paths }: GatewayFolder): Promise<Store> {
-  // A store that lost its tail would fork the chain and forget limits, and opening it would erase the evidence.
+  // With a vet, a copy is opened first: opening a damaged LevelDB deletes what could still be exported.
   return openLevelStore(paths.data, { vet: (found) => new Rows(found).get(HEAD) });
 }
 

@@ -133,10 +133,8 @@ export class Gateway extends Gate {
       if (call) return call;
       throw new CounterfoilError("not_found", `no call ${quote(id)} is waiting for its outcome`);
     };
-    const { fields, cwd, details } = await state.transact(async (rows) => {
-      const call = await find(rows);
-      return { ...call, details: (await rows.get(DETAILS(call.number))) as DecisionDetails | undefined };
-    });
+    const { number, fields, cwd } = await find(state);
+    const details = (await state.get(DETAILS(number))) as DecisionDetails | undefined;
     const subject = {
       agent: fields.agent_id,
       tool: fields.tool_name,
@@ -238,11 +236,14 @@ async function loadWhole(folder: GatewayFolder, functions: FactFunctions): Promi
   return policy;
 }
 
-/** The same content keeps its id, so a restart voids no approval. The salt keeps a guess at it from being confirmed. */
-async function putInForce({ state, now, onNotice }: Books, policy: Policy): Promise<PolicyInForce> {
+/**
+ * The same content keeps its id, so a restart voids no approval. A move to another log does, since an approval names
+ * its log. The salt keeps a guess at the policy from being confirmed.
+ */
+async function putInForce({ state, folder, now, onNotice }: Books, policy: Policy): Promise<PolicyInForce> {
   for (const warning of policy.warnings) onNotice(warning, "policy_warning");
   const { name, content } = policy;
-  const key = POLICIES(digestOf(content));
+  const key = POLICIES(digestOf([folder.origin, content]));
   const id = await state.transact(async (rows) => {
     const salts = newSalts(content);
     const version = (await rows.get(key)) ?? {

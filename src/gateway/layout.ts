@@ -108,6 +108,12 @@ export interface Counter {
   until: number;
 }
 
+export interface SetAside extends Failure {
+  number: number;
+  /** Absent if the receipt itself is lost. */
+  receipt_hash?: string;
+}
+
 export const HEAD: Key<Head> = "head";
 /** The key that signs, and the number of the first receipt that it could have signed. */
 export const SIGNING: Key<{ publicKey: string; since: number }> = "signing";
@@ -124,7 +130,7 @@ export const CONVERSATIONS = table<number>("conversation");
 /** By the log's origin: all receipts below `size` are in that log or set aside. */
 export const DELIVERED = table<{ size: number; checkpoint?: string | undefined }>("delivered");
 /** By number. */
-export const SET_ASIDE = table<Failure & { number: number; receipt_hash: string }>("set-aside");
+export const SET_ASIDE = table<SetAside>("set-aside");
 /** These two are by call id. A lapsed call may still be reported. */
 export const RUNNING = table<RunningCall>("running");
 export const LAPSED = table<RunningCall>("lapsed");
@@ -135,5 +141,5 @@ export const OPEN_REQUESTS = table<string>("open");
 /** By counter, and then by place in its queue. */
 export const COUNTERS = table<Counter>("counter");
 export const CHARGES = table<{ amount: string; until: number }>("charge");
-/** By the digest of the content. */
+/** By the digest of the log's origin and the content. */
 export const POLICIES = table<{ id: string; since: number; content: JsonObject; salts: Salts }>("policy");

@@ -1,9 +1,9 @@
 import type { Logged } from "../client/appender.js";
 import type { LedgerClient } from "../client/client.js";
 import { utf8 } from "../crypto/bytes.js";
-import { CounterfoilError, isRefusal, messageOf, present } from "../errors.js";
+import { CounterfoilError, failureOf, isRefusal, messageOf, present, rethrowIfBug } from "../errors.js";
 import { canonical, digestOf, type JsonObject } from "../receipt/json.js";
-import { DELIVERED, HEAD, RECEIPTS, SET_ASIDE } from "./layout.js";
+import { DELIVERED, HEAD, RECEIPTS, SET_ASIDE, type SetAside } from "./layout.js";
 import type { OnNotice } from "./notices.js";
 import type { State } from "./state.js";
 
@@ -13,6 +13,13 @@ const MAX_BACKOFF_MS = 5000;
 const PAGE_RECEIPTS = 500;
 /** An admin mends these with one command, and until then the order is worth keeping. */
 const MENDABLE = ["unknown_key", "wrong_agent"];
+
+/** Logged, perhaps with findings; set aside; or to be sent again, with all that follow it. */
+interface Fate {
+  findings?: Logged["findings"];
+  refusal?: SetAside;
+  hold?: CounterfoilError;
+}
 
 interface OutboxOptions {
   state: State;
@@ -99,66 +106,61 @@ export class Outbox {
       async (rows) => [await rows.get(HEAD), await rows.get(DELIVERED(origin))] as const,
     );
     const size = head?.size ?? 0;
-    for (let first = delivered?.size ?? 0; first < size; first += PAGE_RECEIPTS) {
-      const count = Math.min(PAGE_RECEIPTS, size - first);
-      const receipts = [];
-      for await (const [key, receipt] of state.scan(RECEIPTS.prefix, RECEIPTS(first), count)) {
-        if (key !== RECEIPTS(first + receipts.length) || receipts.push(receipt) === count) break;
-      }
-      if (receipts.length < count)
-        throw new CounterfoilError(
-          "damaged",
-          `receipt ${first + receipts.length} is missing from the gateway's store`,
-        );
-      await this.#send(first, receipts);
-    }
+    for (let first = delivered?.size ?? 0; first < size; first += PAGE_RECEIPTS)
+      await this.#send(Array.from({ length: Math.min(PAGE_RECEIPTS, size - first) }, (_, i) => first + i));
   }
 
   /** A crash before the commit here only has them sent again, and the ledger knows a duplicate. */
-  async #send(first: number, receipts: readonly JsonObject[]): Promise<void> {
+  async #send(numbers: readonly number[]): Promise<void> {
     const { state, ledger, origin, onNotice } = this.#options;
-    const answers = await Promise.allSettled(
-      receipts.map((receipt) => ledger.appendLeaf(utf8(canonical(receipt)))),
-    );
-    const errors = answers.map((answer) =>
-      answer.status === "rejected" ? (answer.reason as CounterfoilError) : undefined,
-    );
-    const held = errors.findIndex((error, i) => error && !this.#isFinal(error, present(receipts[i])));
-    const done = held < 0 ? receipts.length : held;
-    const refused = errors.slice(0, done).flatMap((error, i) => {
-      if (!error) return [];
-      return {
-        number: first + i,
-        receipt_hash: digestOf(present(receipts[i])),
-        code: error.code,
-        message: error.message,
-      };
-    });
+    // All are read before any is sent, so that they go in order.
+    const receipts = await Promise.all(numbers.map((number) => state.get(RECEIPTS(number)).catch(ifDamaged)));
+    const fates = await Promise.all(receipts.map((receipt, i) => this.#fateOf(present(numbers[i]), receipt)));
+    const held = fates.find((fate) => fate.hold);
+    const settled = held ? fates.slice(0, fates.indexOf(held)) : fates;
+    const refused = settled.flatMap(({ refusal }) => refusal ?? []);
 
-    if (done > 0) {
+    if (settled.length > 0) {
       await state.transact((rows) => {
         for (const refusal of refused) rows.put(SET_ASIDE(refusal.number), refusal);
-        rows.put(DELIVERED(origin), { size: first + done, checkpoint: ledger.checkpoint?.note });
+        rows.put(DELIVERED(origin), {
+          size: present(numbers[0]) + settled.length,
+          checkpoint: ledger.checkpoint?.note,
+        });
       });
     }
-    const [refusal] = refused;
-    if (refusal) {
-      const message = `the ledger refused ${refused.length} for good, from ${refusal.receipt_hash} on; "counterfoil gateway status" lists them: ${refusal.message}`;
-      onNotice(`receipts were set aside: ${message}`, "receipt_set_aside");
-    }
-    const [finding] = answers.flatMap((answer) =>
-      answer.status === "fulfilled" && !answer.value.duplicate ? answer.value.findings : [],
-    );
+    if (refused[0])
+      onNotice(
+        `receipts set aside, as "counterfoil gateway status" lists: ${refused.length}; ${refused[0].message}`,
+        "receipt_set_aside",
+      );
+    const [finding] = fates.flatMap(({ findings = [] }) => findings);
     if (finding)
       onNotice(
         `the ledger has a finding on entry ${finding.index}: [${finding.code}] ${finding.message}`,
         "receipt_finding",
       );
-    if (held >= 0) throw present(errors[held]);
+    if (held?.hold) throw held.hold;
   }
 
-  #isFinal(error: CounterfoilError, { signature }: JsonObject): boolean {
-    const isCurrent = (signature as JsonObject).public_key === this.#options.currentKey();
-    return isRefusal(error) && !(isCurrent && MENDABLE.includes(error.code));
+  async #fateOf(number: number, receipt: JsonObject | undefined): Promise<Fate> {
+    if (!receipt)
+      return {
+        refusal: { number, code: "damaged", message: `the gateway's store has lost receipt ${number}` },
+      };
+    try {
+      const { duplicate, findings } = await this.#options.ledger.appendLeaf(utf8(canonical(receipt)));
+      return duplicate ? {} : { findings };
+    } catch (error) {
+      rethrowIfBug(error);
+      const isCurrent = (receipt.signature as JsonObject).public_key === this.#options.currentKey();
+      if (!isRefusal(error) || (isCurrent && MENDABLE.includes(error.code))) return { hold: error };
+      return { refusal: { number, receipt_hash: digestOf(receipt), ...failureOf(error) } };
+    }
   }
+}
+
+function ifDamaged(error: unknown): undefined {
+  if (error instanceof CounterfoilError && error.code === "damaged") return undefined;
+  throw error;
 }

@@ -70,7 +70,7 @@ interface Queued {
  */
 export class State extends Rows {
   readonly #store: Store;
-  /** Only steps and commits touch it, and those never overlap, so it cannot go stale. */
+  /** Only steps and commits fill it, and those never overlap, so it cannot go stale. */
   readonly #cache = new LRUCache<string, string>({
     maxSize: CACHED_CHARACTERS,
     sizeCalculation: (text, key) => text.length + key.length + 100,
@@ -101,6 +101,10 @@ export class State extends Rows {
     this.#isClosed = true;
     await this.#running;
     await this.#store.close();
+  }
+
+  protected override async text(key: string): Promise<string> {
+    return this.#cache.get(key) ?? super.text(key);
   }
 
   async #run(): Promise<void> {
@@ -158,7 +162,7 @@ export class State extends Rows {
   }
 
   async #load(key: string): Promise<string> {
-    const text = await this.text(key);
+    const text = await super.text(key);
     this.#cache.set(key, text);
     return text;
   }

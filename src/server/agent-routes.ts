@@ -62,5 +62,5 @@ export async function serveGateway(
     handle: ({ id, query, signal }) =>
       gateway.status(id, { waitMs: Math.min(Number(query.wait_ms ?? 0), api.MAX_WAIT_MS), signal: signal() }),
   });
-  return { ...(await listen(app, { port })), token };
+  return { ...(await listen(app, { port }, "--port")), token };
 }

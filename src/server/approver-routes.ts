@@ -86,7 +86,7 @@ export async function serveApprovers(
       ),
   );
 
-  const server = await listen(app, { ...options, port });
+  const server = await listen(app, { ...options, port }, "--approver-port or --approver-host");
   const url = published?.href.replace(/\/$/, "") ?? server.url;
   const bound = new URL(server.url);
   hosts.add(bound.host);

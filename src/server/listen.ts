@@ -69,13 +69,14 @@ export function createServer(listening: ListenOptions, options: FastifyServerOpt
 export async function listen(
   app: FastifyInstance,
   { port, host = "127.0.0.1", tls }: ListenOptions & { port: number },
+  flags = "--port or --host",
 ): Promise<RunningServer> {
   await app.ready();
   try {
     await app.listen({ port, host });
   } catch (cause) {
     await app.close();
-    throw new CounterfoilError("usage", `cannot listen; try another --port or --host: ${messageOf(cause)}`, {
+    throw new CounterfoilError("usage", `cannot listen; try another ${flags}: ${messageOf(cause)}`, {
       cause,
     });
   }

@@ -1,8 +1,10 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { connectGateway } from "../../src/index.js";
 import { nodeHash } from "../../src/merkle/hash.js";
 import { CLI, cliIn, serveIn, startIn } from "../support/cli.js";
+import { ALLOW_ALL, withGatewayFolder } from "../support/gateway.js";
 import { tempDir } from "../support/ledger.js";
 import { bytesOf, chainOf, testKey } from "../support/receipts.js";
 import { LOG_KEY, noteOf } from "../support/tile-log.js";
@@ -31,6 +33,19 @@ test("each append is one synced write of the store, then one of last-checkpoint,
     reply: /HTTP\/1\.1 20/,
   };
   expect(stepsIn(cwd, steps).slice(-10).join(" ")).toBe(`reply${" store record reply".repeat(3)}`);
+});
+
+test("a gateway syncs a decision before it allows the call, and an outcome before it releases the result", async () => {
+  const { cwd, stop: stopLedger } = await withGatewayFolder(ALLOW_ALL);
+  // Or the syncs that record a delivery would come in between.
+  await stopLedger();
+  const strace = ["strace", "-D", "-f", "-y", "-e", "trace=fdatasync,fsync,write,writev", "-o", "trace"];
+  const { stop } = await startIn(cwd, [...strace, process.execPath, CLI, "gateway", "serve", "--port", "0"]);
+  const pay = (await connectGateway(join(cwd, "gateway/agent.json"))).guard("pay", () => 0);
+  for (let i = 0; i < 3; i++) await pay({});
+  await stop();
+  const steps = { store: /sync\(.*\/data\/\d+\.log>/, reply: /HTTP\/1\.1 200/ };
+  expect(stepsIn(cwd, steps).slice(-12).join(" ")).toBe("store reply ".repeat(6).trim());
 });
 
 test("a witness syncs a checkpoint before it replies, by moving it into place or within one sector", async () => {
