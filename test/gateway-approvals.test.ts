@@ -187,6 +187,40 @@ describe("an approval", () => {
     expect([run.mock.calls.length, (await logged()).findings]).toEqual([0, []]);
   });
 
+  test("stays void when its policy returns, or when its approver may no longer give it", async () => {
+    const isLarge = vi.fn(() => false);
+    const approvals = [
+      { for: "refund", when: "facts.large", by: ["bob"] },
+      { for: "refund", by: ["alice"] },
+    ];
+    const policy = { ...ASK, facts: { large: { function: "isLarge" } }, approvals };
+    const { gateway, refund, approved, setPolicy } = await withApprovers(policy, { facts: { isLarge } });
+    await approved();
+    for (const each of [ASK, policy]) {
+      setPolicy(each);
+      await gateway.reload();
+    }
+    expect(await codeOf(refund(FIFTY))).toBe("stale_policy");
+    await approved();
+    isLarge.mockReturnValue(true);
+    expect(await codeOf(refund(FIFTY))).toBe("wrong_approver");
+  });
+
+  test("does not lift a guardrail, after a wait or on resuming", async () => {
+    const { gateway, desk, approved, run, journal } = await withApprovers();
+    const frozen = vi.fn<() => string | undefined>(() => "the account is frozen");
+    const refund = gateway.guard("refund", run, { guardrails: { frozen } });
+    expect(await refusalOf(refund.resume(await approved()))).toMatchObject({
+      decision: "deny",
+      code: "guardrail",
+    });
+    frozen.mockReturnValueOnce(undefined);
+    const waiting = codeOf(refund(FIFTY, { waitMs: 60_000 }));
+    await desk.approve(await until(async () => at(await desk.as().list(), 0).id));
+    expect([await waiting, run.mock.calls.length]).toEqual(["guardrail", 0]);
+    expect(gistOf(await journal()).join(" ")).toBe("ask approval allow cancelled ask approval deny");
+  });
+
   test("waits for the ledger, and stays good meanwhile", async () => {
     const { refund, approved, run, stop, dir, url } = await withApprovers();
     const id = await approved();
@@ -197,9 +231,9 @@ describe("an approval", () => {
   });
 
   test.each([
-    ["lost", "ask approval allow success", 1],
-    ["saved", "ask approval allow unknown deny", 0],
-  ] as const)("whose last commit was %s runs at most once after a restart", async (fate, gist, runs) => {
+    ["lost", "ask approval allow cancelled deny"],
+    ["saved", "ask approval allow unknown deny"],
+  ] as const)("whose last commit was %s counts as spent after a restart", async (fate, gist) => {
     const store = failing(fate);
     const { gateway, open, refund, approved, run, logged } = await withApprovers(ASK, store);
     const id = await approved();
@@ -213,7 +247,7 @@ describe("an approval", () => {
       .catch(() => undefined);
     await reopened.flush();
     const { receipts, findings } = await logged();
-    expect([gistOf(receipts).join(" "), findings, run.mock.calls.length]).toEqual([gist, [], runs]);
+    expect([gistOf(receipts).join(" "), findings, run.mock.calls.length]).toEqual([gist, [], 0]);
   });
 
   test("does not lift a condition or a limit, as they stand once the ledger has answered", async () => {
@@ -345,15 +379,18 @@ describe("approvers", () => {
     expect(await post(await signReceipt(fields, alice))).toMatchObject({ status: "approved", expires });
   });
 
-  test("no more than 1,000 requests are open, and expired ones make room", async () => {
-    const { gateway, refund, clock } = await withApprovers();
-    const refusals = await Promise.all(range(1001).map((n) => refusalOf(refund({ n }))));
-    expect(refusals.filter(({ decision }) => decision !== "ask").map(({ code }) => code)).toEqual([
-      "too_many_requests",
-    ]);
-    clock.ahead = 25 * 3_600_000;
-    await gateway.sweep();
-    expect((await refusalOf(refund({ n: 1000 }))).decision).toBe("ask");
+  test("no more than 1,000 requests are pending, and an answer or a new policy makes room", async () => {
+    const { gateway, refund, desk, setPolicy } = await withApprovers();
+    const asking = async (count: number, from: number) =>
+      (await Promise.all(range(count, from).map((n) => codeOf(refund({ n }))))).filter(
+        (code) => code !== "rule",
+      );
+    expect(await asking(1001, 0)).toEqual(["too_many_requests"]);
+    await desk.as().reject(await requestOf(refund({ n: 0 })), "no");
+    expect(await asking(2, 2000)).toEqual(["too_many_requests"]);
+    setPolicy({ ...ASK, name: "second" });
+    await gateway.reload();
+    expect(await asking(5, 3000)).toEqual([]);
   });
 
   test("a webhook hears of requests and answers, with a link and no argument", async () => {
@@ -524,6 +561,17 @@ describe("over HTTP", () => {
       "/v1/calls/{id}/outcome": { post: { security: [{ token: [] }] } },
     });
     expect(Object.keys(await pathsAt(desk.url))).toContain("/v1/requests/{id}/approval");
+  });
+
+  test("an outcome that is sent again gets the same answer, and another is refused", async () => {
+    const { remote, journal } = await served({ permissions: { allow: ["look"] } });
+    const { call } = (await remote.authorize({ tool: "look" })) as { call: string };
+    const release = await remote.report(call, { outcome: "success", result: 1 });
+    expect(await remote.report(call, { outcome: "success", result: 1 })).toEqual(release);
+    await expect(remote.report(call, { outcome: "success", result: 2 })).rejects.toMatchObject({
+      code: "not_found",
+    });
+    expect(await journal()).toHaveLength(2);
   });
 
   test("a tool does not run if the gateway is down or answers nonsense", async () => {

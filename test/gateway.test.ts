@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import canonicalize from "canonicalize";
 import { describe, expect, test, vi } from "vitest";
@@ -54,6 +54,12 @@ describe("receipts", () => {
       );
       expect(fieldsRoot({ args }, salts)).toBe(root(leaves).toString("hex"));
     }
+  });
+
+  test("a wide object is one field", () => {
+    const fieldsOf = (count: number) =>
+      Object.keys(newSalts({ result: Object.fromEntries(range(count).map((i) => [i, i])) })).length;
+    expect([fieldsOf(256), fieldsOf(257)]).toEqual([256, 1]);
   });
 
   test("a decision is on disk before the tool runs, and its outcome links to it", async () => {
@@ -146,11 +152,12 @@ describe("receipts", () => {
     expect(await gateway.guard("book", () => map)({})).toBe(map);
     const never = vi.fn();
     for (const args of [{ id: 2 ** 60 }, { text: "\ud800" }, ["a"], { file: "x".repeat(15 << 20) }])
-      expect((await refusalOf(gateway.guard("book", never)(args))).rule).toBe("guardrails.json-arguments");
+      expect((await refusalOf(gateway.guard("book", never)(args))).rule).toBe("guardrails.well-formed");
+    expect((await refusalOf(gateway.guard("two\nlines", never)({}))).rule).toBe("guardrails.well-formed");
     expect(never).not.toHaveBeenCalled();
 
     expect(gistOf(await journal()).join(" ")).toBe(
-      "allow error allow cancelled allow success deny deny deny deny",
+      "allow error allow cancelled allow success deny deny deny deny deny",
     );
     const records = await recordsOf(folder);
     expect([records[1]?.result, records[5]?.result]).toEqual([
@@ -205,10 +212,7 @@ describe("receipts", () => {
     });
     expect((await open({}, join(cwd, "other"))).policyId).not.toBe(first);
 
-    save(
-      "policy.json",
-      "# A comment\npermissions: {defaultMode: bypassPermissions}\nname: shop\nmodel: any\n",
-    );
+    setPolicy({ model: "any", ...ALLOW_ALL, name: "shop" });
     expect(await gateway.reload()).toBe(first);
     save("policy.json", "{");
     await expect(gateway.reload()).rejects.toMatchObject({ code: "usage" });
@@ -306,6 +310,16 @@ describe("results and guardrails", () => {
     );
   });
 
+  test("a check is chosen before the call, which cannot shake it off", async () => {
+    const { gateway, cwd } = await withGateway({
+      ...ALLOW_ALL,
+      results: [{ name: "r", for: "Read(/private/**)", require: "false" }],
+    });
+    symlinkSync("private/notes", join(cwd, "link"));
+    const read = gateway.guard("Read", () => rmSync(join(cwd, "link")));
+    expect((await refusalOf(read({ file_path: "link" }, { cwd }))).decision).toBe("withheld");
+  });
+
   test("a guardrail that trips or throws is recorded as a denial", async () => {
     const { gateway, journal } = await withGateway(ALLOW_ALL);
     const run = vi.fn(({ text }: { text: string }) => text);
@@ -367,7 +381,7 @@ describe("limits", () => {
 
   test("two spellings of a key are one key", async () => {
     const { gateway } = await withGateway(limited({ key: "args.k", max: 1, window: "1h" }));
-    expect(await decisions(gateway, { k: "é" }, { k: "e\u0301" }, { k: 7 }, { k: "7" })).toEqual([
+    expect(await decisions(gateway, { k: "é" }, { k: "e\u0301" }, { k: [7] }, { k: ["7"] })).toEqual([
       "allow",
       "deny",
       "allow",
@@ -404,6 +418,25 @@ describe("limits", () => {
     }
     expect(allowed.length).toBeGreaterThan(100);
     expect(allowed.length).toBeLessThan(180);
+  });
+
+  test("what was counted lasts for the window that is in force", async () => {
+    const { gateway, clock, setPolicy } = await withGateway(limited({ max: 1, window: "30d" }));
+    const answers = [];
+    for (const [hours, window] of [
+      [0, "30d"],
+      [2, "1h"],
+      [4, "24h"],
+      [25, "24h"],
+      [27, "24h"],
+    ] as const) {
+      setPolicy(limited({ max: 1, window }));
+      await gateway.reload();
+      clock.ahead = hours * 3_600_000;
+      await gateway.sweep();
+      answers.push(...(await decisions(gateway, {})));
+    }
+    expect(answers.join(" ")).toBe("allow allow deny deny allow");
   });
 
   test("a calendar day is the zone's", async () => {
@@ -468,6 +501,22 @@ describe("when it cannot record", () => {
     ]);
     expect((await journal()).map(({ sequence }) => sequence)).toEqual([0, 1]);
   });
+
+  test("a signer that never answers fails its own call, and not the next", async () => {
+    const real = testKey("agent");
+    const sign = vi
+      .fn((message: Uint8Array) => real.sign(message))
+      .mockImplementationOnce(() => new Promise(() => undefined));
+    const gateway = await (await withGatewayFolder(ALLOW_ALL)).open({ signer: { ...real, sign } });
+    await gateway.sweep();
+    vi.useFakeTimers({ toFake: ["setTimeout"] });
+    const calls = Promise.allSettled([gateway.authorize({ tool: "a" }), gateway.authorize({ tool: "b" })]);
+    await vi.advanceTimersByTimeAsync(5000).finally(() => vi.useRealTimers());
+    expect(await calls).toMatchObject([
+      { reason: { message: has("no answer in 5000 ms") } },
+      { value: { decision: "allow" } },
+    ]);
+  });
 });
 
 describe("the outbox", () => {
@@ -513,7 +562,8 @@ describe("the outbox", () => {
   });
 
   test("sets aside what is refused for good, reports it, and delivers what follows", async () => {
-    const { gateway, client, admin, publicKey, clock, folder, events, logged } = await withGateway(ALLOW_ALL);
+    const { gateway, open, client, admin, publicKey, clock, folder, events, logged } =
+      await withGateway(ALLOW_ALL);
     await client.administer(
       addKey({ ...testKey("agent"), key: publicKey }, { valid_from: "2020-01-01T00:00:00Z" }),
       admin,
@@ -529,6 +579,16 @@ describe("the outbox", () => {
       setAside: [{ receipt_hash: receipt, code: "outside_window" }],
     });
     expect(events).toEqual(["receipt_set_aside", "receipt_finding"]);
+
+    // A rotation leaves its key alone, and once the cause is mended, a restart delivers it.
+    await gateway.close();
+    expect(await rotate(await readFolder(folder), admin)).toMatchObject({ next: "revoke", setAside: 1 });
+    await client.administer(
+      addKey({ ...testKey("agent"), key: publicKey }, { valid_from: "2018-01-01T00:00:00Z" }),
+      admin,
+    );
+    await (await open()).flush();
+    expect([(await standingOf(folder)).setAside, (await logged()).findings]).toEqual([[], []]);
   });
 });
 
@@ -622,13 +682,33 @@ describe("rotation", () => {
     ]);
   });
 
-  test("replaces a key that was revoked already", async () => {
-    const { open, folder, admin, client, publicKey, logged } = await withGatewayFolder(ALLOW_ALL);
-    await client.administer(revokeKey({ key: publicKey }), admin);
-    expect(await rotate(await readFolder(folder), admin)).toMatchObject({ next: "done" });
+  test("does not begin while the ledger holds back what the old key signed", async () => {
+    const { open, folder, admin, client, publicKey } = await withGatewayFolder(ALLOW_ALL, {
+      registered: false,
+    });
+    await client.administer(addKey({ ...testKey("another name"), key: publicKey }), admin);
     const gateway = await open();
-    await gateway.authorize({ tool: "pay" });
-    await gateway.flush();
-    expect(gistOf((await logged()).receipts)).toEqual(["allow"]);
+    await gateway.guard("pay", () => 0)({});
+    await gateway.close();
+    await expect(rotate(await readFolder(folder), admin)).rejects.toMatchObject({ code: "wrong_agent" });
+    expect(readFileSync(join(folder, "public.key"), "utf8")).toBe(`${publicKey}\n`);
+    expect(await standingOf(folder)).toMatchObject({ delivered: 0, setAside: [] });
+  });
+
+  test("replaces a key that was revoked already, under its name", async () => {
+    const { open, folder, admin, client, publicKey, logged } = await withGatewayFolder(ALLOW_ALL, {
+      registered: false,
+    });
+    await client.administer(addKey({ ...testKey("host-1"), key: publicKey }, { agents: ["agent"] }), admin);
+    async function pay(): Promise<void> {
+      const gateway = await open();
+      await gateway.guard("pay", () => 0)({});
+      await gateway.close();
+    }
+    await pay();
+    await client.administer(revokeKey({ key: publicKey }), admin);
+    expect(await rotate(await readFolder(folder), admin)).toMatchObject({ next: "done", name: "host-1" });
+    await pay();
+    expect(await logged()).toMatchObject({ receipts: { length: 4 }, findings: [] });
   });
 });

@@ -67,7 +67,23 @@ describe("loading", () => {
       "line 4: conditions[0].requires is an unknown key",
     ],
     ["conditions:\n  - name: c\n    for: pay\n", "line 2: conditions[0].require is missing"],
-    ["conditions:\n  - name: c\n    for: pay\n    require: !has(args.x)\n", "line 4: Unresolved tag"],
+    [
+      "conditions:\n  - name: c\n    for: pay\n    require: !has(args.x)\n",
+      'line 4: YAML takes a leading "!"',
+    ],
+    [
+      "conditions:\n  - name: c\n    for: pay\n    require: ! (args.to in [1])\n",
+      'line 4: YAML takes a leading "!"',
+    ],
+    ["permissions:\n  deny:\n    - *owner*\n", 'line 3: YAML takes a leading "*"'],
+    [
+      "facts:\n  blocked:\n    value: [+5511999990000]\n",
+      "line 3: +5511999990000 would be read as the number",
+    ],
+    ["facts:\n  zip: {value: 01310}\n", "line 2: 01310 would be read as the number 1310"],
+    ["limits:\n  - {name: l, for: pay, window: 1h,\n     max: .inf}\n", "line 3: .inf would be"],
+    ["approvals:\n  - by: [a]\n    for:\n      - a\n      - b(\n", "line 5: approvals[0].for[1]: the rule"],
+    ["name: a # and\rpermisions: {}\r", "line 2: permisions is an unknown key"],
     [
       "conditions:\n  - name: c\n    for: pay\n    require: args.a <\n",
       "line 4: conditions[0].require: Unexpected token",
@@ -83,9 +99,9 @@ describe("loading", () => {
     ],
     [
       "conditions:\n  - {name: c, for: a, require: 'true'}\n  - {name: c, for: b, require: 'true'}\n",
-      "line 3: conditions[1]: its name is taken",
+      "line 3: conditions[1].name: it is taken",
     ],
-    ["limits:\n  - {name: l, for: pay, max: 1, window: day}\n", "line 2: limits[0]: the window"],
+    ["limits:\n  - {name: l, for: pay, max: 1, window: day}\n", "line 2: limits[0].window: the window"],
     ["limits:\n  - {name: l, for: pay, max: 1, window: day, timezone: Sao Paulo}\n", "is not a time zone"],
     ["limits:\n  - {name: l, for: pay, max: 1, window: weekly}\n", "limits[0].window must be like 90s"],
     ["facts:\n  f: {value: 1, file: x}\n", "line 2: facts.f: give one of"],
@@ -124,6 +140,12 @@ describe("loading", () => {
       has(/line \d+: the mode "auto" is not implemented/),
     ]);
     expect(JSON.stringify(policy.content)).not.toContain("hunter2");
+  });
+
+  test("a JSON file's fault is named as JSON's", async () => {
+    await expect(load('{\n// A comment\n"name": "a"}', { name: "settings.json" })).rejects.toThrow(
+      /invalid comment token, at line 2/,
+    );
   });
 
   test("warnings have their lines", async () => {
@@ -185,8 +207,35 @@ describe("a managed policy", () => {
     const { judge } = await load({ approvals: [{ for: "*", by: ["b", "c"], expires: "2h" }] }, { managed });
     expect((await judge("pay")).approval).toEqual({ by: ["b"], lifetimeMs: 3_600_000 });
     expect((await judge("other")).approval).toEqual({ by: ["b", "c"], lifetimeMs: 7_200_000 });
-    expect((await (await load({}, { managed })).judge("other")).approval?.by).toBeUndefined();
+    for (const [local, options] of [
+      [{}, { managed }],
+      ["approvals:\n", {}],
+    ] as const)
+      expect(await (await load(local, options)).judge("other")).toMatchObject({ code: "no_approver" });
+    expect((await (await load({}, { managed: {} })).judge("other")).approval).toMatchObject({
+      by: undefined,
+    });
   });
+
+  test.each(["acceptEdits", "bypassPermissions"])(
+    "with only its own allow rules, a local %s allows nothing",
+    async (defaultMode) => {
+      const local = { permissions: { defaultMode, additionalDirectories: ["/"] } };
+      const strict = { allowManagedPermissionRulesOnly: true };
+      const { decide, policy } = await load(local, { managed: strict });
+      expect([await decide("Write", { file_path: "x" }), policy.warnings]).toEqual([
+        "ask",
+        [has("is forbidden")],
+      ]);
+      const accepting = await load(local, {
+        managed: { ...strict, permissions: { defaultMode: "acceptEdits" } },
+      });
+      expect([
+        await accepting.decide("Write", { file_path: "x" }),
+        await accepting.decide("Write", { file_path: "/x" }),
+      ]).toEqual(["allow", "ask"]);
+    },
+  );
 });
 
 describe("conditions", () => {
@@ -206,6 +255,11 @@ describe("conditions", () => {
     ["has(args.toString)", {}, "condition"],
     ["tool == 'pay' && agent == 'agent' && now > timestamp('2020-01-01T00:00:00Z')", {}, "rule"],
     ["args.matches.matches('^matches$') && 'a'.matches(args.p)", { matches: "matches", p: "(?i)A" }, "rule"],
+    ["args.n % 2 == 0 && 7 / args.n == 1.75", { n: 4 }, "rule"],
+    ["duration(args.d) < duration('2h')", { d: "90m" }, "rule"],
+    // These would each take seconds.
+    ["duration(args.d) < duration('2h')", { d: "1".repeat(20_000) }, "policy_error"],
+    ["args.a != ''", { a: "\u0301".repeat(200_000) + "\u0316".repeat(200_000) }, "policy_error"],
     // A backtracking engine would not finish this.
     ["args.a.matches('^(a+)+$')", { a: `${"a".repeat(5000)}!` }, "condition"],
   ])("%s, case %#", async (require, args, code) => {
@@ -264,19 +318,52 @@ describe("conditions", () => {
     ]).toEqual([["cfo"], ["lead", "cfo"]]);
     expect(await judge("other")).toMatchObject({ decision: "deny", code: "no_approver" });
   });
+
+  test("a clause for part of a call does not choose its approvers", async () => {
+    const approvals = [
+      { for: ["Bash(git status *)", "Read(docs/**)"], by: ["intern", "security"] },
+      { for: "*", by: ["security", "cto"] },
+    ];
+    const { judge } = await load({ approvals });
+    const byFor = async (command: string) => (await judge("Bash", { command })).approval?.by;
+    expect([await byFor("git status -s"), await byFor("make")]).toEqual([
+      ["intern", "security"],
+      ["security", "cto"],
+    ]);
+    for (const command of ["git status; rm -r data", "$X -r data", "rm $X", "sudo git status"])
+      expect(await byFor(command)).toEqual(["security"]);
+    expect((await judge("Write", { file_path: "docs/x" })).approval?.by).toEqual(["security"]);
+  });
+
+  test("an error tells the agent of its own arguments, and never of a fact", async () => {
+    expect((await (await load(requiring("args.amount > 1"))).judge("pay")).reason).toContain(
+      "No such key: amount",
+    );
+    const { judge } = await load(requiring("args[facts.owner]", { facts: { owner: { value: "SECRET" } } }));
+    expect(await judge("pay")).toMatchObject({
+      reason: "conditions.c could not be evaluated",
+      privateReason: has("SECRET"),
+    });
+  });
 });
 
 describe("facts", () => {
   test("a file is read again when it changes, is never the agent's to state, and cannot be edited by it", async () => {
     const policy = requiring("args.to in facts.known", { facts: { known: { file: "known.json" } } });
-    const { decide, judge, save } = await load({
+    const {
+      decide,
+      judge,
+      save,
+      policy: loaded,
+    } = await load({
       ...policy,
       permissions: { defaultMode: "bypassPermissions" },
     });
     expect(await judge("pay", { to: "a" })).toMatchObject({
       decision: "deny",
-      reason: has(/"known".*ENOENT/),
+      privateReason: has(/"known".*ENOENT/),
     });
+    expect(loaded.warnings).toEqual([has(/line \d+: there is no .*known.json/)]);
     save("known.json", ["a"]);
     expect([
       await decide("pay", { to: "a" }),
@@ -334,14 +421,15 @@ describe("facts", () => {
     ]).toEqual(["allow", "deny"]);
     expect(await judge("pay", { order: 2, amount: 1 })).toMatchObject({
       decision: "deny",
-      reason: has("no such order"),
+      reason: "conditions.c could not be evaluated",
+      privateReason: has("no such order"),
     });
 
     vi.useFakeTimers();
     onTestFinished(() => void vi.useRealTimers());
     const waiting = judge("pay", { order: 3, amount: 1 });
     await vi.advanceTimersByTimeAsync(5000);
-    expect(await waiting).toMatchObject({ decision: "deny", reason: has("no answer in 5000 ms") });
+    expect(await waiting).toMatchObject({ decision: "deny", privateReason: has("no answer in 5000 ms") });
   });
 });
 

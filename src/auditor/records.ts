@@ -1,10 +1,9 @@
 import type { Replayed } from "../audit/replay.js";
 import { CounterfoilError, present } from "../errors.js";
 import { DECISION } from "../receipt/claims.js";
-import { saltedHash } from "../receipt/commitment.js";
 import { readEntry } from "../receipt/entry.js";
-import { MAX_RECORD_BYTES, openingIn, startsRecord } from "../receipt/exported.js";
-import { digestOf, isObject, type Json, MAX_DEPTH, parseJson } from "../receipt/json.js";
+import { MAX_RECORD_BYTES, openRecord, sealOf, startsRecord } from "../receipt/exported.js";
+import { digestOf, isObject, type JsonObject, MAX_DEPTH, parseJson } from "../receipt/json.js";
 import type { Facets } from "../rules/filter.js";
 import type { Scratch, Table } from "../store/scratch.js";
 import type { Origin, OwnFile, OwnFiles } from "./own-files.js";
@@ -25,6 +24,7 @@ export class RecordCheck {
   readonly #queued: Table<number>;
   /** For each salted commitment that a record opens, the plain digest of its value. */
   readonly #opened: Table<string>;
+  #hasRecords = false;
 
   constructor(scratch: Scratch) {
     this.matched = scratch.table("record-matched");
@@ -38,16 +38,22 @@ export class RecordCheck {
   /** These two come before the log is replayed. This one takes from gateways' exports only what opens commitments. */
   loadSalts(reader: OwnFiles, files: readonly OwnFile[]): Promise<void> {
     return reader.read(files, (bytes) => {
-      if (startsRecord(bytes)) this.#read(bytes);
+      const line = startsRecord(bytes) ? readLine(bytes) : {};
+      const { argsHash, resultHash } = openRecord(line) ?? {};
+      if (argsHash === undefined || resultHash === undefined) return;
+      this.#opened.set(argsHash, digestOf(line.arguments ?? null));
+      this.#opened.set(resultHash, digestOf(line.result ?? null));
     });
   }
 
   load(reader: OwnFiles, files: readonly OwnFile[]): Promise<void> {
     return reader.read(files, (bytes, origin, number) => {
-      const row = this.#read(bytes);
-      if (!row) return;
-      const { tool, args, result } = row;
-      const call = callKey(tool, args, result);
+      const line = readLine(bytes);
+      // An export has its receipts between its records.
+      if ("signature" in line && !("arguments" in line || "args" in line)) return;
+      const record = openRecord(line);
+      const { tool, seal: call } = record ?? readRow(line);
+      this.#hasRecords ||= record !== undefined;
       const queue = this.#queues.get(call) ?? { length: 0, taken: 0 };
       this.#queued.set(`${call} ${queue.length++}`, number);
       this.#queues.set(call, queue);
@@ -57,34 +63,23 @@ export class RecordCheck {
 
   observe({ index, hash, claims, signer, leaf }: Replayed, facets: Facets): void {
     const { type, tool, decision = "allow" } = claims;
-    // Only a call that ran leaves a row.
-    if (signer.role !== "gateway" || tool === undefined || type === DECISION || decision !== "allow") return;
-    const stated = readEntry(parseJson(leaf)).digests;
+    // Only a call that ran leaves a row, though every decision has a record.
+    const hasRun = type !== DECISION && decision === "allow";
+    if (signer.role !== "gateway" || tool === undefined || !(hasRun || this.#hasRecords)) return;
+    const { receipt, digests: stated } = readEntry(parseJson(leaf));
     if (stated?.args === undefined) return;
-    const plain = (hash: string) => (stated.areSalted ? this.#opened.get(hash) : undefined) ?? hash;
-    const [args, result] = [plain(stated.args), stated.result && plain(stated.result)];
-    const number = this.#take(callKey(tool, args, result)) ?? this.#take(callKey(tool, args, undefined));
-    if (number === undefined) {
-      this.receiptsWithoutRow.set(index, { index, hash, ...facets });
-    } else {
+    let number = stated.areSalted ? this.#take(sealOf(hash, receipt)) : undefined;
+    if (hasRun) {
+      const plain = (each: string) => (stated.areSalted ? this.#opened.get(each) : undefined) ?? each;
+      const [args, result] = [plain(stated.args), stated.result && plain(stated.result)];
+      number ??= this.#take(callKey(tool, args, result)) ?? this.#take(callKey(tool, args, undefined));
+    }
+    if (number !== undefined) {
       this.matched.set(number, { ...present(this.rowsWithoutReceipt.get(number)), index, hash });
       this.rowsWithoutReceipt.delete(number);
+    } else if (hasRun) {
+      this.receiptsWithoutRow.set(index, { index, hash, ...facets });
     }
-  }
-
-  /** A row's digests, or undefined for a line of an export that is not a call's record. */
-  #read(bytes: Uint8Array): { tool: string; args: string; result: string | undefined } | undefined {
-    const line = parseJson(bytes, MAX_DEPTH + 1, MAX_RECORD_BYTES);
-    const opening = openingIn(line);
-    if (opening === "other") return undefined;
-    const { tool, args, result } = readRow(line);
-    const row = { tool, args: digestOf(args), result: result === undefined ? undefined : digestOf(result) };
-    if (opening) {
-      // Computed, and not taken from the file: an edited value opens no receipt's commitment.
-      this.#opened.set(saltedHash({ args, cwd: opening.cwd }, opening.salts), row.args);
-      if (row.result !== undefined) this.#opened.set(saltedHash({ result }, opening.salts), row.result);
-    }
-    return row;
   }
 
   #take(call: string): number | undefined {
@@ -95,12 +90,16 @@ export class RecordCheck {
   }
 }
 
-function readRow(row: Json): { tool: string; args: Json; result: Json | undefined } {
-  if (isObject(row)) {
-    const tool = row.tool ?? row.tool_name;
-    const args = "arguments" in row ? row.arguments : row.args;
-    if (typeof tool === "string" && args !== undefined) return { tool, args, result: row.result };
-  }
+function readLine(bytes: Uint8Array): JsonObject {
+  const value = parseJson(bytes, MAX_DEPTH + 1, MAX_RECORD_BYTES);
+  return isObject(value) ? value : {};
+}
+
+function readRow(row: JsonObject): { tool: string; seal: string } {
+  const { arguments: args = row.args, result } = row;
+  const tool = row.tool ?? row.tool_name;
+  if (typeof tool === "string" && args !== undefined)
+    return { tool, seal: callKey(tool, digestOf(args), result === undefined ? undefined : digestOf(result)) };
   throw new CounterfoilError(
     "malformed",
     'a row is a JSON object with "tool", "arguments" and, if known, "result"',

@@ -4,7 +4,17 @@ import { httpUrl } from "../client/http.js";
 import { CounterfoilError, failureOf } from "../errors.js";
 import { loadSigner } from "../keyfile/keys.js";
 import type { CommonOptions } from "./inputs.js";
-import { count, describeFailure, exitCodeOf, print, report, table, tableOf, warn } from "./output.js";
+import {
+  count,
+  describeFailure,
+  exitCodeOf,
+  print,
+  report,
+  statusInWords,
+  table,
+  tableOf,
+  warn,
+} from "./output.js";
 import { askLine, askPassphrase } from "./prompt.js";
 
 interface ApproveOptions extends CommonOptions {
@@ -54,14 +64,10 @@ export async function approve(named: string | undefined, options: ApproveOptions
   }
 }
 
-function wordsFor({ status }: RequestStatus): string {
-  return status === "approved" ? "approved, not run" : status;
-}
-
 function listing(items: readonly RequestStatus[]): string[] {
   const rows = items.map((item) => ({
     request: item.id,
-    status: wordsFor(item),
+    status: statusInWords(item),
     tool: item.tool,
     expires: item.expires,
   }));
@@ -71,7 +77,7 @@ function listing(items: readonly RequestStatus[]): string[] {
 function describe(request: ShownRequest): string[] {
   const { id, reason, created, expires, text, digest } = request;
   return [
-    `Request ${id}: ${wordsFor(request)}`,
+    `Request ${id}: ${statusInWords(request)}`,
     ...table(
       [
         ["because", reason],
@@ -81,7 +87,7 @@ function describe(request: ShownRequest): string[] {
       "  ",
     ),
     ...text.split("\n"),
-    `The digest of the above is ${digest}`,
+    `The digest of this action is ${digest}`,
   ];
 }
 
@@ -93,7 +99,7 @@ async function answer(
 ): Promise<boolean> {
   const { id, status } = request;
   if (status !== "pending")
-    throw new CounterfoilError("already_answered", `this request is ${wordsFor(request)}`);
+    throw new CounterfoilError("already_answered", `this request is ${statusInWords(request)}`);
   let { reject: reason, yes = false } = options;
   while (!yes && !reason?.trim()) {
     const choice = (await askLine("Approve this? [y]es, [n]o, or [s]kip: "))?.trim().toLowerCase();

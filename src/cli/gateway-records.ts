@@ -1,3 +1,4 @@
+import { relative } from "node:path";
 import { CounterfoilError, printable, quote } from "../errors.js";
 import { readFolder } from "../gateway/folder.js";
 import {
@@ -17,20 +18,31 @@ import { canonical, digestOf } from "../receipt/json.js";
 import { formatTime } from "../receipt/time.js";
 import { type FilterOptions, readFilter } from "./filters.js";
 import type { FolderOptions } from "./gateway.js";
-import { count, describeFailure, EXIT, linesOf, print, report, table, warn, write } from "./output.js";
+import {
+  count,
+  describeFailure,
+  EXIT,
+  linesOf,
+  print,
+  report,
+  statusInWords,
+  table,
+  warn,
+  write,
+} from "./output.js";
 
 const LISTED_REFUSALS = 20;
 
 export async function status(options: FolderOptions): Promise<void> {
   const folder = await readFolder(options.dir);
-  const [{ size, delivered, signing, running, setAside, policyId = "", ...open }, versions] =
+  const [{ size, delivered, signingKey, running, setAside, policyId = "", ...open }, versions] =
     await withRecords(folder, (rows) => Promise.all([standing(rows, folder.origin), policyVersions(rows)]));
   const requests = open.requests.map((request) => statusOf(request, policyId, Date.now()));
   const policies = versions.map(({ id, since }) => ({ policy_id: id, since: formatTime(since) }));
   const { agent } = folder.settings;
   const summary = {
     agent,
-    public_key: signing?.publicKey,
+    public_key: signingKey,
     policy_id: policyId,
     receipts: size,
     undelivered: size - delivered,
@@ -47,12 +59,7 @@ export async function status(options: FolderOptions): Promise<void> {
     ),
     `${count(running, "call")} running, ${count(requests.length, "request")} open.`,
     ...table(
-      requests.map(({ id, status, tool, expires }) => [
-        id,
-        status === "approved" ? "approved, not run" : status,
-        tool,
-        `until ${expires}`,
-      ]),
+      requests.map((each) => [each.id, statusInWords(each), each.tool, `until ${each.expires}`]),
       "  ",
     ),
     `${count(policies.length, "version")} of the policy.`,
@@ -130,6 +137,11 @@ interface ExportOptions extends FolderOptions, FilterOptions {
 export async function exportRecords(options: ExportOptions): Promise<void> {
   const { out, conversation, receiptsOnly } = options;
   const { since = -Infinity, until = Infinity } = (await readFilter(options)) ?? {};
+  const folder = await readFolder(options.dir);
+  if (out !== undefined && !relative(folder.dir, out).startsWith(".."))
+    throw new CounterfoilError("usage", "--out must be outside the gateway's folder");
+  // Escapes could make a record six times as long.
+  const spell = out === undefined && process.stdout.isTTY ? printable : String;
   let receipts = 0;
 
   async function* pieces(rows: Rows): AsyncGenerator<string> {
@@ -140,18 +152,22 @@ export async function exportRecords(options: ExportOptions): Promise<void> {
       receipts++;
       const record = receiptsOnly ? undefined : await recordOf(rows, kept);
       for (const line of record ? [kept.receipt, record] : [kept.receipt])
-        text += `${printable(JSON.stringify(line))}\n`;
+        text += `${spell(JSON.stringify(line))}\n`;
       if (text.length < 1 << 16) continue;
       yield text;
       text = "";
     }
     yield text;
   }
-  await withRecords(await readFolder(options.dir), async (rows) => {
+  await withRecords(folder, async (rows) => {
     if (out !== undefined) await replaceFile(out, pieces(rows), { mode: 0o600 });
     else for await (const piece of pieces(rows)) await write(process.stdout, piece);
   });
   const summary = `Exported ${count(receipts, "receipt")}${receiptsOnly ? "" : ", with their arguments and results: keep it private"}.`;
-  if (out !== undefined) report(options, { file: out, receipts }, [summary]);
-  else if (!options.json) warn(summary);
+  const isPart = conversation !== undefined || since > -Infinity || until < Infinity;
+  const advice = isPart
+    ? ['It is part of a chain, so check it with "counterfoil audit --records", under the same filters.']
+    : [];
+  if (out !== undefined) report(options, { file: out, receipts }, [summary, ...advice]);
+  else if (!options.json) warn(summary, ...advice);
 }

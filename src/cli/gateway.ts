@@ -9,7 +9,7 @@ import { registerCommand, shellWord } from "../rules/mend.js";
 import { locate } from "./connect.js";
 import { type ListenFlags, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
 import { type CommonOptions, DEFAULT_DIR } from "./inputs.js";
-import { EXIT, report, table, warn } from "./output.js";
+import { count, EXIT, report, table, warn } from "./output.js";
 import { askPassphrase } from "./prompt.js";
 
 export interface FolderOptions extends CommonOptions {
@@ -112,16 +112,30 @@ export async function rotate(options: FolderOptions & { adminKey?: string }): Pr
   const folder = await readFolder(options.dir);
   const admin =
     options.adminKey === undefined ? undefined : await loadSigner(options.adminKey, askPassphrase);
-  const { next, name, newKey, oldKey } = await (await import("../gateway/rotate.js")).rotate(folder, admin);
-  const switched = `The gateway now signs with ${newKey}, and all that the old key signed is delivered.`;
+  const { next, name, newKey, oldKey, setAside } = await (
+    await import("../gateway/rotate.js")
+  ).rotate(folder, admin);
+  const switched =
+    setAside === 0
+      ? `The gateway now signs with ${newKey}, and all that the old key signed is delivered.`
+      : `The gateway now signs with ${newKey}. The ledger has refused ${count(setAside, "receipt")}; see "counterfoil gateway status".`;
   const lines = {
     register: [
-      "A new key is ready, and the old one still signs. The ledger's admin registers it, and you run this again:",
+      "A new key is ready, and the old one still signs. The ledger's admin registers it under the old one's name, and you run this again:",
       `  ${registerCommand({ publicKey: newKey }, "gateway", name)}`,
     ],
-    revoke: [switched, "The ledger's admin can revoke that:", `  counterfoil key revoke --key ${oldKey}`],
+    revoke: [
+      switched,
+      `${setAside === 0 ? "The" : "Once those are in the log, or given up, the"} ledger's admin can revoke the old key:`,
+      `  counterfoil key revoke --key ${oldKey}`,
+    ],
     done: [switched, "The old key can sign no more."],
   };
-  report(options, { next, name, public_key: newKey, old_public_key: oldKey }, lines[next]);
+  report(
+    options,
+    { next, name, public_key: newKey, old_public_key: oldKey, set_aside: setAside },
+    lines[next],
+  );
   if (next === "register") process.exitCode = EXIT.unchecked;
+  else if (setAside > 0) process.exitCode = EXIT.findings;
 }

@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
+import type { RequestStatus } from "../client/gateway-api.js";
 import { type ErrorCode, kindOf, printable } from "../errors.js";
 import { formatTime } from "../receipt/time.js";
 
@@ -120,4 +121,8 @@ export function tableOf(
   const cells = rows.map((row) => columns.map((column) => String(row[column] ?? "-")));
   // A later page is lined up under the headings too, though it does not repeat them.
   return table([columns.map(headingOf), ...cells], indent).slice(header ? 0 : 1);
+}
+
+export function statusInWords({ status }: RequestStatus): string {
+  return status === "approved" ? "approved, not run" : status;
 }

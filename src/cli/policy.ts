@@ -33,13 +33,14 @@ export async function explain(
     cwd,
     Object.fromEntries(answers.map(([name, value]) => [name, () => value])),
   );
-  const { decision, rule, reason, charges, approval } = await policy.judge({
+  const { decision, rule, charges, approval, ...ground } = await policy.judge({
     agent,
     tool: options.tool,
     args,
     cwd,
     now: Date.now(),
   });
+  const reason = ground.privateReason ?? ground.reason;
   report(options, { decision, rule, reason }, [
     `${decision}: ${reason}`,
     ...table(

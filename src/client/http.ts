@@ -86,6 +86,18 @@ export function pause(milliseconds: number): Promise<void> {
   return new Promise((resolve) => setTimeout(resolve, milliseconds));
 }
 
+/** The work goes on after the time is up, unheeded. */
+export function inTime<T>(work: T | Promise<T>, milliseconds: number): Promise<T> {
+  let timer: ReturnType<typeof setTimeout>;
+  const late = new Promise<never>((_, reject) => {
+    timer = setTimeout(
+      () => reject(new CounterfoilError("timed_out", `no answer in ${milliseconds} ms`)),
+      milliseconds,
+    );
+  });
+  return Promise.race([work, late]).finally(() => clearTimeout(timer));
+}
+
 export const POLL_MS = 50;
 
 /** Repeats `step` until its result is good or `waitMs` have passed, and returns the last result either way. */

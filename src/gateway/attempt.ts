@@ -1,6 +1,7 @@
 import type { Authorization } from "../client/gateway-api.js";
 import { failureOf, present, quote } from "../errors.js";
-import { denial, type Ground, groundOf, type Policy, type Ruling } from "../policy/policy.js";
+import { type Ground, groundOf } from "../policy/ground.js";
+import { denial, type Policy, type Ruling } from "../policy/policy.js";
 import { newSalts, saltedHash, type Salts } from "../receipt/commitment.js";
 import { digestOf, type JsonObject } from "../receipt/json.js";
 import { formatTime } from "../receipt/time.js";
@@ -9,14 +10,21 @@ import { type Decided, newId } from "./journal.js";
 import {
   type Allowed,
   type CallFields,
-  OPEN_COUNT,
+  PENDING_COUNT,
   OPEN_REQUESTS,
   type Request,
   REQUESTS,
   RUNNING,
 } from "./layout.js";
 import { charge, exceeded } from "./limits.js";
-import { closeRequest, faultOf, findRequest, MAX_OPEN_REQUESTS, openRequest, refusal } from "./requests.js";
+import {
+  closeRequest,
+  faultOf,
+  findRequest,
+  MAX_PENDING_REQUESTS,
+  refusal,
+  saveRequest,
+} from "./requests.js";
 import type { Transaction } from "./state.js";
 
 export interface PolicyInForce {
@@ -53,6 +61,7 @@ export class Attempt {
   readonly #call: Attempted;
   readonly #inForce: () => PolicyInForce;
   #policyId = "";
+  #digest: string | undefined;
   #requestId: string | undefined;
   /** Those of a request, once the call is known to be that request's. */
   #shared: { argSalts: Salts; fields: CallFields } | undefined;
@@ -78,7 +87,7 @@ export class Attempt {
     const claimed = await state.transact((rows) => this.#claim(rows, ruling, standing));
     if ("receipt" in claimed) return claimed;
 
-    // A crash from here until the last commit leaves the call approved and not run. Its retry sends the same use.
+    // After a failure from here on, a retry sends the same use. After a restart it is void: see `voidClaimedRequests`.
     const finding = await this.#askLedger(() => this.#findingOn(claimed));
     const latest = await this.#judge();
     return state.transact((rows) => this.#spend(rows, latest, finding));
@@ -122,10 +131,10 @@ export class Attempt {
     // Nobody is asked about a call that a limit would refuse.
     const obstacle = await this.#obstacleTo(rows, ruling);
     if (obstacle) return this.#deny(rows, obstacle);
-    if (((await rows.get(OPEN_COUNT)) ?? 0) >= MAX_OPEN_REQUESTS)
+    if (((await rows.get(PENDING_COUNT)) ?? 0) >= MAX_PENDING_REQUESTS)
       return this.#deny(
         rows,
-        refusal("too_many_requests", `${MAX_OPEN_REQUESTS} requests for approval are open already`),
+        refusal("too_many_requests", `${MAX_PENDING_REQUESTS} requests for approval are pending already`),
       );
 
     const id = (this.#requestId = newId());
@@ -145,7 +154,8 @@ export class Attempt {
       created,
       expires,
     };
-    await openRequest(rows, this.opened);
+    await saveRequest(rows, this.opened);
+    rows.put(OPEN_REQUESTS(this.opened.identity), id);
     return asking(decided, ruling, this.opened);
   }
 
@@ -158,7 +168,7 @@ export class Attempt {
     if ("receipt" in request) return request;
     const approved = { ...ruling, code: "approved", reason: `${request.answer?.approver} approved it` };
     const use = request.use ?? (await this.#record(rows, "allow", approved));
-    rows.put(REQUESTS(request.id), { ...request, use });
+    await saveRequest(rows, { ...request, use });
     return use;
   }
 
@@ -187,7 +197,10 @@ export class Attempt {
     };
 
     const isFinal = fromLedger?.code.startsWith("approval_") ?? false;
-    const fault = faultOf(request, this.#policyId, now()) ?? (isFinal ? fromLedger : undefined);
+    const fault =
+      faultOf(request, this.#policyId, now()) ??
+      (isFinal ? fromLedger : undefined) ??
+      unentitled(request, ruling);
     if (fault) await closeRequest(rows, journal, { ...request, fault });
     // These may pass, so the request stays open.
     const obstacle = fault ?? (await this.#obstacleTo(rows, ruling)) ?? fromLedger;
@@ -203,7 +216,7 @@ export class Attempt {
   async #start(rows: Transaction, ruling: Ruling, allowed: Allowed): Promise<Authorization> {
     const [call, started] = [newId(), this.#books.now()];
     await charge(rows, ruling.charges, started);
-    rows.put(RUNNING(call), { ...allowed, started, cwd: this.#call.place });
+    rows.put(RUNNING(call), { ...allowed, started, checks: ruling.checks });
     return { decision: "allow", receipt: allowed.hash, call };
   }
 
@@ -234,7 +247,7 @@ export class Attempt {
 
   #identity(): string {
     const { tool, args, cwd = null, conversation = null } = this.#call;
-    return digestOf([tool, args, cwd, conversation]);
+    return (this.#digest ??= digestOf([tool, args, cwd, conversation]));
   }
 
   async #standingOf({ answer }: Request): Promise<Ground | undefined> {
@@ -258,6 +271,12 @@ export class Attempt {
       ),
     );
   }
+}
+
+/** Who may approve can rest on a fact, which may have changed since the request was opened. */
+function unentitled({ answer }: Request, { approval }: Ruling): Ground | undefined {
+  if (!answer || (approval?.by?.includes(answer.approver) ?? true)) return undefined;
+  return refusal("wrong_approver", `the policy no longer lets ${quote(answer.approver)} approve this`);
 }
 
 function asking({ hash }: Allowed, { code, rule, reason }: Ground, { id, expires }: Request): Authorization {

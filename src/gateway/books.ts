@@ -2,6 +2,7 @@ import { setMaxListeners } from "node:events";
 import { unwatchFile, watchFile } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { LedgerClient } from "../client/client.js";
+import { inTime } from "../client/http.js";
 import { base64url } from "../crypto/bytes.js";
 import type { Signer } from "../crypto/index.js";
 import { messageOf } from "../errors.js";
@@ -17,11 +18,12 @@ import { Outbox } from "./outbox.js";
 import { Rows, State } from "./state.js";
 
 const LEDGER_TIMEOUT_MS = 10_000;
+const SIGNER_TIMEOUT_MS = 5000;
 /** How long a gateway that is closing tries to empty its outbox. The rest goes at the next start. */
 const LAST_DELIVERY_MS = 3000;
 
 export interface BooksOptions {
-  /** Signs in place of the folder's key. */
+  /** Signs in place of the folder's key, within 5 seconds. */
   signer?: Signer | undefined;
   /** The default passes all but good news to `process.emitWarning`. */
   onNotice?: OnNotice | undefined;
@@ -46,6 +48,11 @@ export function openStore({ paths }: GatewayFolder): Promise<Store> {
   return openLevelStore(paths.data, { vet: (found) => new Rows(found).get(HEAD) });
 }
 
+/** Every call waits behind a signature. */
+function impatient(signer: Signer): Signer {
+  return { publicKey: signer.publicKey, sign: (message) => inTime(signer.sign(message), SIGNER_TIMEOUT_MS) };
+}
+
 /** It closes `store` if it fails. */
 export async function openBooks(
   folder: GatewayFolder,
@@ -56,7 +63,7 @@ export async function openBooks(
   const { origin, trust, paths, settings } = folder;
   const state = new State(store);
   try {
-    const signer = options.signer ?? (await loadSigner(paths.key));
+    const signer = options.signer ? impatient(options.signer) : await loadSigner(paths.key);
     const journal = new Journal({ origin, signer, now, onAppend: () => outbox.wake() });
     const closing = new AbortController();
     setMaxListeners(0, closing.signal);
@@ -69,8 +76,7 @@ export async function openBooks(
       timeoutMs: LEDGER_TIMEOUT_MS,
       signal: closing.signal,
     });
-    const currentKey = () => base64url.encode(journal.signer.publicKey);
-    const outbox: Outbox = new Outbox({ state, ledger, origin, currentKey, onNotice });
+    const outbox: Outbox = new Outbox({ state, ledger, origin, onNotice });
     await state.transact((rows) => journal.signWith(rows, signer));
     outbox.wake();
 
@@ -79,7 +85,7 @@ export async function openBooks(
       loadSigner(paths.key)
         .then((next) => state.transact((rows) => journal.signWith(rows, next)))
         .then(
-          () => onNotice(`signing with the key ${currentKey()}`, "key_changed"),
+          () => onNotice(`signing with the key ${base64url.encode(journal.signer.publicKey)}`, "key_changed"),
           (error: unknown) =>
             onNotice(
               `the key file changed, and the old key still signs: ${messageOf(error)}`,

@@ -8,8 +8,16 @@ import { expiryOf, mismatchOf } from "../rules/approval.js";
 import type { KeyStanding } from "../rules/keys.js";
 import { registerCommand } from "../rules/mend.js";
 import type { Books } from "./books.js";
-import { OPEN_REQUESTS, type Request, REQUESTS } from "./layout.js";
-import { faultOf, findRequest, noSuchRequest, refusal, statusOf } from "./requests.js";
+import type { Request } from "./layout.js";
+import {
+  faultOf,
+  findRequest,
+  noSuchRequest,
+  openRequests,
+  refusal,
+  saveRequest,
+  statusOf,
+} from "./requests.js";
 import type { Getter } from "./state.js";
 
 /** Where approvers see and answer requests. Whoever calls it has shown that they hold the key that they name. */
@@ -63,12 +71,8 @@ export class Desk {
   }
 
   async list(approver: KeyStanding): Promise<RequestStatus[]> {
-    const { state } = this.#books;
-    const requests = [];
-    for await (const [, id] of state.scan(OPEN_REQUESTS.prefix)) requests.push(await state.get(REQUESTS(id)));
-    return requests
-      .filter((request): request is Request => request !== undefined && mayAnswer(approver, request))
-      .sort((a, b) => a.decision - b.decision)
+    return (await openRequests(this.#books.state))
+      .filter((request) => mayAnswer(approver, request))
       .map((request) => this.statusOf(request))
       .filter(({ status }) => status === "pending" || status === "approved");
   }
@@ -123,7 +127,7 @@ export class Desk {
         expires: Math.min(request.expires, terms.expires ?? 0),
       };
       await journal.keep(rows, approval, fields.conversation_id);
-      rows.put(REQUESTS(id), next);
+      await saveRequest(rows, next);
       return next;
     });
     return this.announce("answer", approved);
@@ -147,7 +151,7 @@ export class Desk {
         argSalts,
       });
       const next: Request = { ...request, state: "rejected", answer: { approver: name, publicKey, reason } };
-      rows.put(REQUESTS(id), next);
+      await saveRequest(rows, next);
       return next;
     });
     return this.announce("answer", rejected);

@@ -8,7 +8,9 @@ import {
 import { CounterfoilError, messageOf, quote } from "../errors.js";
 import { usesDirectory } from "../permissions/index.js";
 import type { FactFunctions } from "../policy/facts.js";
+import type { Ground } from "../policy/ground.js";
 import type { Policy } from "../policy/policy.js";
+import type { Returned } from "../policy/scope.js";
 import { newSalts, saltedHash } from "../receipt/commitment.js";
 import { digestOf } from "../receipt/json.js";
 import { shaped } from "../receipt/shape.js";
@@ -19,10 +21,19 @@ import { boundedJson } from "./bounded.js";
 import { Desk } from "./desk.js";
 import { type GatewayFolder, loadPolicyOf, readFolder } from "./folder.js";
 import { Gate, type WaitOptions } from "./guard.js";
-import { type DecisionDetails, DETAILS, LAPSED, POLICIES, POLICY_ID, REQUESTS, RUNNING } from "./layout.js";
+import {
+  type DecisionDetails,
+  DETAILS,
+  LAPSED,
+  POLICIES,
+  POLICY_ID,
+  REQUESTS,
+  RUNNING,
+  type RunningCall,
+} from "./layout.js";
 import { findRequest, noSuchRequest } from "./requests.js";
 import type { Getter } from "./state.js";
-import { closeExpiredRequests, forget, lapseCalls } from "./sweep.js";
+import { forget, lapseCalls, settleRequests, voidClaimedRequests } from "./sweep.js";
 
 const SWEEP_MS = 60_000;
 const HOUR_MS = 3_600_000;
@@ -58,7 +69,10 @@ export class Gateway extends Gate {
     const books = await openBooks(folder, wrapStore(await openStore(folder)), options);
     try {
       await lapseCalls(books, Infinity);
-      const gateway = new Gateway(books, await putInForce(books, policy), facts);
+      await voidClaimedRequests(books);
+      const inForce = await putInForce(books, policy);
+      await settleRequests(books, () => inForce.id);
+      const gateway = new Gateway(books, inForce, facts);
       void gateway.#sweepQuietly();
       return gateway;
     } catch (error) {
@@ -120,7 +134,7 @@ export class Gateway extends Gate {
   }
 
   async report(id: string, given: Outcome): Promise<Release> {
-    const { state, journal, now } = this.#books;
+    const { state, journal } = this.#books;
     const {
       outcome,
       result = null,
@@ -133,19 +147,9 @@ export class Gateway extends Gate {
       if (call) return call;
       throw new CounterfoilError("not_found", `no call ${quote(id)} is waiting for its outcome`);
     };
-    const { number, fields, cwd } = await find(state);
-    const details = (await state.get(DETAILS(number))) as DecisionDetails | undefined;
-    const subject = {
-      agent: fields.agent_id,
-      tool: fields.tool_name,
-      args: details?.args ?? {},
-      cwd,
-      conversation: fields.conversation_id,
-      now: now(),
-    };
     const withheld = tripped
       ? trippedGround(tripped)
-      : await this.#inForce.policy.withholding(subject, { outcome, result }, opaque);
+      : await this.#check(await find(state), { outcome, result }, opaque);
 
     const receipt = await state.transact(async (rows) => {
       const call = await find(rows);
@@ -185,9 +189,10 @@ export class Gateway extends Gate {
     }
   }
 
-  /** Reads the policy again, and returns its id. If this throws, the old one stays in force. */
+  /** Reads the policy again, and returns its id. If it does not load, the old one stays in force. */
   async reload(): Promise<string> {
     this.#inForce = await putInForce(this.#books, await loadWhole(this.folder, this.#functions));
+    await settleRequests(this.#books, () => this.policyId);
     return this.policyId;
   }
 
@@ -201,10 +206,10 @@ export class Gateway extends Gate {
     const books = this.#books;
     const sweeping = this.#sweeping.then(async () => {
       await lapseCalls(books, books.now() - HOUR_MS);
-      await closeExpiredRequests(books);
+      await settleRequests(books, () => this.policyId);
       if (books.now() - this.#forgotAt < HOUR_MS) return;
       this.#forgotAt = books.now();
-      await forget(books);
+      await forget(books, () => this.#inForce.policy);
     });
     this.#sweeping = sweeping.catch(() => undefined);
     return sweeping;
@@ -214,6 +219,24 @@ export class Gateway extends Gate {
   close(): Promise<void> {
     clearInterval(this.#timer);
     return (this.#closing ??= this.#books.close());
+  }
+
+  async #check(
+    { checks, number, fields }: RunningCall,
+    returned: Returned,
+    isOpaque: boolean,
+  ): Promise<Ground | undefined> {
+    if (checks.length === 0) return undefined;
+    const { state, now } = this.#books;
+    const { args = {} } = ((await state.get(DETAILS(number))) as DecisionDetails | undefined) ?? {};
+    const subject = {
+      agent: fields.agent_id,
+      tool: fields.tool_name,
+      args,
+      conversation: fields.conversation_id,
+      now: now(),
+    };
+    return this.#inForce.policy.withholding(checks, subject, returned, isOpaque);
   }
 
   #sweepQuietly(): Promise<void> {

@@ -1,6 +1,8 @@
 import { inspect } from "node:util";
+import * as v from "valibot";
 import type { Authorization, Call, Outcome, Release, RequestStatus } from "../client/gateway-api.js";
 import { CounterfoilError, failureOf, messageOf } from "../errors.js";
+import { Label } from "../receipt/control.js";
 import { isObject, type Json } from "../receipt/json.js";
 import { boundedJson } from "./bounded.js";
 
@@ -73,31 +75,41 @@ export abstract class Gate {
     run: (args: Args, call: { signal: AbortSignal | undefined; cwd: string }) => Result | Promise<Result>,
     settings: GuardOptions<Args, Result> = {},
   ): Guarded<Args, Result> {
-    const attempt = async (given: Pick<Call, "args" | "tripped">, options: RunOptions): Promise<Result> => {
-      const {
-        conversation,
-        context,
-        request,
-        cwd = process.cwd(),
-        signal,
-        waitMs = settings.waitMs,
-      } = options;
-      const call = { tool, ...given, conversation, context, request, cwd: given.args ? cwd : options.cwd };
-      let answer = await this.authorize(call);
+    const attempt = async (given: Call, options: RunOptions): Promise<Result> => {
+      const { conversation, context, cwd = process.cwd(), signal, waitMs = settings.waitMs } = options;
+      const authorize = async (request: string | undefined) => {
+        signal?.throwIfAborted();
+        const tripped =
+          given.tripped ?? (given.args && (await firstTripped(settings.guardrails, given.args as Args)));
+        return this.authorize({
+          tool,
+          ...given,
+          tripped,
+          conversation,
+          context,
+          request,
+          cwd: given.args ? cwd : options.cwd,
+        });
+      };
+      let answer = await authorize(options.request);
       if (answer.decision === "ask" && waitMs) {
         const { status } = await this.status(answer.request, { waitMs, signal });
-        if (status !== "pending") answer = await this.authorize({ ...call, request: answer.request });
+        if (status !== "pending") answer = await authorize(answer.request);
       }
       if (answer.decision !== "allow") throw new CallRefused(answer);
 
       const { call: id, resumed } = answer;
+      const args = (resumed?.args ?? given.args) as Args;
+      // Stored arguments can be seen only now.
+      const stopped = resumed && (await firstTripped(settings.guardrails, args));
+      if (stopped) await this.#release(id, { outcome: "cancelled", tripped: stopped }, "deny");
       let result;
       try {
         signal?.throwIfAborted();
-        result = await run((resumed?.args ?? given.args) as Args, { signal, cwd: resumed?.cwd ?? cwd });
+        result = await run(args, { signal, cwd: resumed?.cwd ?? cwd });
       } catch (error) {
         const outcome = signal?.aborted ? "cancelled" : "error";
-        await this.#release(id, { outcome, result: { error: messageOf(error).toWellFormed() } });
+        await this.#release(id, { outcome, ...recordable({ error: messageOf(error).toWellFormed() }) });
         throw error;
       }
       const tripped = await firstTripped(settings.resultGuardrails, result);
@@ -106,34 +118,37 @@ export abstract class Gate {
     };
 
     async function guarded(args: Args = {} as Args, options: RunOptions = {}): Promise<Result> {
-      options.signal?.throwIfAborted();
       const { result: copy, opaque } = recordable(args);
-      if (opaque || !isObject(copy)) {
-        const tripped = {
-          guardrail: "json-arguments",
-          reason: "the arguments must be one JSON object of at most 15 MiB",
-        };
-        return attempt({ args: { unreadable: copy }, tripped }, options);
-      }
-      return attempt({ args: copy, tripped: await firstTripped(settings.guardrails, copy as Args) }, options);
+      if (!opaque && isObject(copy) && v.is(Label, tool) && tool.isWellFormed())
+        return attempt({ args: copy }, options);
+      // The model chose both, so this is an attempt like any other, and is recorded.
+      const name = v.is(Label, tool) ? tool.toWellFormed() : "unreadable";
+      const reason =
+        "a call needs a tool's name of 1 to 256 printable characters, and one JSON object of at most 15 MiB";
+      return attempt(
+        {
+          tool: name,
+          args: { tool: inspect(tool), args: copy },
+          tripped: { guardrail: "well-formed", reason },
+        },
+        options,
+      );
     }
-    const resume: Guarded<Args, Result>["resume"] = async (request, options = {}) => {
-      options.signal?.throwIfAborted();
-      return attempt({}, { ...options, request });
-    };
+    const resume: Guarded<Args, Result>["resume"] = (request, options) =>
+      attempt({}, { ...options, request });
     return Object.assign(guarded, { resume });
   }
 
-  async #release(call: string, outcome: Outcome): Promise<void> {
+  async #release(call: string, outcome: Outcome, decision: "withheld" | "deny" = "withheld"): Promise<void> {
     const { receipt, withheld } = await this.report(call, outcome).catch((cause: unknown) => {
       const { code, message } = failureOf(cause);
       throw new CounterfoilError(
         code,
-        `the tool ran, but its outcome was not recorded, so its result is withheld: ${message}`,
+        `the tool ran, but its outcome may not be recorded, so its result is withheld: ${message}`,
         { cause },
       );
     });
-    if (withheld) throw new CallRefused({ decision: "withheld", receipt, ...withheld });
+    if (withheld) throw new CallRefused({ decision, receipt, ...withheld });
   }
 }
 

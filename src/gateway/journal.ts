@@ -1,7 +1,7 @@
 import { base64url, hex } from "../crypto/bytes.js";
 import { randomBytes, type Signer } from "../crypto/index.js";
 import { CounterfoilError, messageOf } from "../errors.js";
-import type { Ground } from "../policy/policy.js";
+import type { Ground } from "../policy/ground.js";
 import { actionOf } from "../receipt/action.js";
 import { DECISION, TOOL_CALL } from "../receipt/claims.js";
 import { fieldsRoot, newSalts, SALTED, saltedHash } from "../receipt/commitment.js";
@@ -18,7 +18,7 @@ import {
   HEAD,
   type OutcomeDetails,
   RECEIPTS,
-  SIGNING,
+  SIGNING_KEY,
 } from "./layout.js";
 import type { Transaction } from "./state.js";
 
@@ -66,11 +66,9 @@ export class Journal {
   }
 
   /** No receipt after this step is an earlier key's. */
-  async signWith(transaction: Transaction, signer: Signer): Promise<void> {
+  signWith(transaction: Transaction, signer: Signer): void {
     this.#signer = signer;
-    const publicKey = base64url.encode(signer.publicKey);
-    if ((await transaction.get(SIGNING))?.publicKey !== publicKey)
-      transaction.put(SIGNING, { publicKey, since: (await transaction.get(HEAD))?.size ?? 0 });
+    transaction.put(SIGNING_KEY, base64url.encode(signer.publicKey));
   }
 
   actionDigest({ agent_id, tool_name, policy_id, tool_args_hash }: CallFields): string {
@@ -82,7 +80,7 @@ export class Journal {
 
   async decision(transaction: Transaction, decided: Decided): Promise<Allowed> {
     const { decision, ground, fields, approver, args, cwd, argSalts, context, opened } = decided;
-    const hidden = { rule: ground.rule, reason: ground.reason, context };
+    const hidden = { rule: ground.rule, reason: ground.privateReason ?? ground.reason, context };
     const salts = newSalts(hidden);
     const time = this.#options.now();
     const receipt = {
@@ -103,7 +101,7 @@ export class Journal {
   /** Returns the receipt's hash. */
   async outcome(transaction: Transaction, { number, hash, fields }: Allowed, ended: Ended): Promise<string> {
     const { outcome, result = null, context, withheld, corrects } = ended;
-    const hidden = { reason: withheld?.reason, context };
+    const hidden = { reason: withheld?.privateReason ?? withheld?.reason, context };
     const salts = newSalts({ result, ...hidden });
     const receipt = {
       type: TOOL_CALL,

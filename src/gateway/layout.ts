@@ -2,7 +2,7 @@ import type { Salts } from "../receipt/commitment.js";
 import type { ChainHead } from "../receipt/control.js";
 import type { Json, JsonObject } from "../receipt/json.js";
 import type { Failure } from "../errors.js";
-import type { Ground } from "../policy/policy.js";
+import type { Ground } from "../policy/ground.js";
 
 // The rows of a gateway's store, each JSON under a text key. Times are Unix milliseconds.
 // A change here needs a new format version of the folder, a migration and a fixture.
@@ -72,8 +72,8 @@ export interface Allowed {
 
 export interface RunningCall extends Allowed {
   started: number;
-  /** Where its paths were judged from. */
-  cwd: string;
+  /** The names of the checks that its result must pass. */
+  checks: string[];
   /** Once it has lapsed: the hash of the receipt that gave it the outcome "unknown". */
   unknown?: string;
 }
@@ -94,17 +94,19 @@ export interface Request {
   created: number;
   expires: number;
   answer?: { approver: string; publicKey: string; approval?: string; reason?: string };
-  /** The decision that spends the approval. It is signed once, however often the call is tried. */
+  /** The decision that spends the approval. It is signed once, however often one run of the gateway tries the call. */
   use?: Allowed;
 }
 
 /** The charges from `first` up to `next` are a queue, in the order in which they were made. */
 export interface Counter {
+  limit: string;
   /** In billionths, as decimal text. */
   total: string;
   first: number;
   next: number;
-  /** When the last of them stops counting. */
+  /** The time of the last of them, and when that was to stop counting, in case the limit is removed. */
+  last: number;
   until: number;
 }
 
@@ -115,11 +117,12 @@ export interface SetAside extends Failure {
 }
 
 export const HEAD: Key<Head> = "head";
-/** The key that signs, and the number of the first receipt that it could have signed. */
-export const SIGNING: Key<{ publicKey: string; since: number }> = "signing";
+/** The public key that signs. */
+export const SIGNING_KEY: Key<string> = "signing-key";
 /** The id of the policy that was last put in force. */
 export const POLICY_ID: Key<string> = "policy-id";
-export const OPEN_COUNT: Key<number> = "open-count";
+/** How many requests are pending. */
+export const PENDING_COUNT: Key<number> = "pending-count";
 
 /** By number, for good. */
 export const RECEIPTS = table<JsonObject>("receipt");
@@ -140,6 +143,6 @@ export const REQUESTS = table<Request>("request");
 export const OPEN_REQUESTS = table<string>("open");
 /** By counter, and then by place in its queue. */
 export const COUNTERS = table<Counter>("counter");
-export const CHARGES = table<{ amount: string; until: number }>("charge");
+export const CHARGES = table<{ amount: string; time: number }>("charge");
 /** By the digest of the log's origin and the content. */
 export const POLICIES = table<{ id: string; since: number; content: JsonObject; salts: Salts }>("policy");

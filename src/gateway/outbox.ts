@@ -2,6 +2,7 @@ import type { Logged } from "../client/appender.js";
 import type { LedgerClient } from "../client/client.js";
 import { utf8 } from "../crypto/bytes.js";
 import { CounterfoilError, failureOf, isRefusal, messageOf, present, rethrowIfBug } from "../errors.js";
+import { APPROVAL } from "../receipt/claims.js";
 import { canonical, digestOf, type JsonObject } from "../receipt/json.js";
 import { DELIVERED, HEAD, RECEIPTS, SET_ASIDE, type SetAside } from "./layout.js";
 import type { OnNotice } from "./notices.js";
@@ -11,6 +12,8 @@ import type { State } from "./state.js";
 const LINGER_MS = 100;
 const MAX_BACKOFF_MS = 5000;
 const PAGE_RECEIPTS = 500;
+/** A revoked key may have left very many, and new receipts wait meanwhile. */
+const MAX_FAILED_RETRIES = 100;
 /** An admin mends these with one command, and until then the order is worth keeping. */
 const MENDABLE = ["unknown_key", "wrong_agent"];
 
@@ -25,8 +28,6 @@ interface OutboxOptions {
   state: State;
   ledger: LedgerClient;
   origin: string;
-  /** The public key that signs now. */
-  currentKey: () => string;
   onNotice: OnNotice;
 }
 
@@ -42,6 +43,7 @@ export class Outbox {
   #backoffMs = 0;
   #stall: string | undefined;
   #isStopped = false;
+  #hasRetried = false;
 
   constructor(options: OutboxOptions) {
     this.#options = options;
@@ -85,6 +87,7 @@ export class Outbox {
   async #attempt(): Promise<void> {
     const { onNotice } = this.#options;
     try {
+      if (!this.#hasRetried) await this.#retrySetAside();
       await this.#deliver();
       if (this.#stall !== undefined) onNotice("receipts reach the ledger again", "delivery_resumed");
       [this.#stall, this.#backoffMs] = [undefined, 0];
@@ -143,6 +146,22 @@ export class Outbox {
     if (held?.hold) throw held.hold;
   }
 
+  /** Once at each start: the cause may have been mended, or the receipts submitted by hand. */
+  async #retrySetAside(): Promise<void> {
+    const { state } = this.#options;
+    let failures = 0;
+    for await (const [key, { number }] of state.scan(SET_ASIDE.prefix)) {
+      const { hold, refusal } = await this.#fateOf(
+        number,
+        await state.get(RECEIPTS(number)).catch(ifDamaged),
+      );
+      if (hold && !isRefusal(hold)) throw hold;
+      if (!hold && !refusal) await state.transact((rows) => rows.delete(key));
+      else if (++failures === MAX_FAILED_RETRIES) break;
+    }
+    this.#hasRetried = true;
+  }
+
   async #fateOf(number: number, receipt: JsonObject | undefined): Promise<Fate> {
     if (!receipt)
       return {
@@ -153,8 +172,9 @@ export class Outbox {
       return duplicate ? {} : { findings };
     } catch (error) {
       rethrowIfBug(error);
-      const isCurrent = (receipt.signature as JsonObject).public_key === this.#options.currentKey();
-      if (!isRefusal(error) || (isCurrent && MENDABLE.includes(error.code))) return { hold: error };
+      // An approval is in no chain, so nothing need wait for it.
+      if (!isRefusal(error) || (receipt.type !== APPROVAL && MENDABLE.includes(error.code)))
+        return { hold: error };
       return { refusal: { number, receipt_hash: digestOf(receipt), ...failureOf(error) } };
     }
   }

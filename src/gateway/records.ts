@@ -9,15 +9,14 @@ import {
   DELIVERED,
   DETAILS,
   HEAD,
-  OPEN_REQUESTS,
   POLICIES,
   POLICY_ID,
   RECEIPTS,
-  REQUESTS,
   RUNNING,
   SET_ASIDE,
-  SIGNING,
+  SIGNING_KEY,
 } from "./layout.js";
+import { openRequests } from "./requests.js";
 import { Rows } from "./state.js";
 
 // What the operator reads. It takes the folder's files and no token, so no agent or approver can ask for it.
@@ -78,16 +77,14 @@ export async function policyVersion(rows: Rows, id: string) {
 export async function standing(rows: Rows, origin: string) {
   const size = (await rows.get(HEAD))?.size ?? 0;
   const delivered = (await rows.get(DELIVERED(origin)))?.size ?? 0;
-  const ids = await all(rows.scan(OPEN_REQUESTS.prefix));
-  const requests = await Promise.all(ids.map(async (id) => present(await rows.get(REQUESTS(id)))));
   return {
     size,
     delivered,
     policyId: await rows.get(POLICY_ID),
-    signing: await rows.get(SIGNING),
+    signingKey: await rows.get(SIGNING_KEY),
     running: (await all(rows.scan(RUNNING.prefix))).length,
     setAside: await all(rows.scan(SET_ASIDE.prefix)),
-    requests: requests.sort((a, b) => a.decision - b.decision),
+    requests: await openRequests(rows),
   };
 }
 

@@ -1,22 +1,22 @@
 import type { RequestStatus } from "../client/gateway-api.js";
 import { CounterfoilError, quote } from "../errors.js";
-import { type Ground, groundOf } from "../policy/policy.js";
+import { type Ground, groundOf } from "../policy/ground.js";
 import { formatTime } from "../receipt/time.js";
 import type { Journal } from "./journal.js";
 import {
   type DecisionDetails,
   DETAILS,
-  OPEN_COUNT,
   OPEN_REQUESTS,
+  PENDING_COUNT,
   type Request,
   REQUESTS,
 } from "./layout.js";
-import type { Getter, Transaction } from "./state.js";
+import type { Getter, Rows, Transaction } from "./state.js";
 
 // The life of a request for approval: pending, then approved and used, or rejected; and at any point before that,
 // expired or void. It is open while an identical call would meet it.
 
-export const MAX_OPEN_REQUESTS = 1000;
+export const MAX_PENDING_REQUESTS = 1000;
 
 export function refusal(code: string, reason: string): Ground {
   return { ...groundOf(code, code, reason), rule: null };
@@ -69,18 +69,26 @@ export async function findRequest(
   return request && asked && { request, asked };
 }
 
-export async function openRequest(rows: Transaction, request: Request): Promise<void> {
+/** Oldest first. */
+export async function openRequests(rows: Rows): Promise<Request[]> {
+  const requests = [];
+  for await (const [, id] of rows.scan(OPEN_REQUESTS.prefix)) requests.push(await rows.get(REQUESTS(id)));
+  return requests.filter((request) => request !== undefined).sort((a, b) => a.decision - b.decision);
+}
+
+/** Every change to a request is stored by this. */
+export async function saveRequest(rows: Transaction, request: Request): Promise<void> {
+  const weightOf = (each: Request | undefined) => Number(each?.state === "pending" && !each.fault);
+  const change = weightOf(request) - weightOf(await rows.get(REQUESTS(request.id)));
+  if (change !== 0) rows.put(PENDING_COUNT, ((await rows.get(PENDING_COUNT)) ?? 0) + change);
   rows.put(REQUESTS(request.id), request);
-  rows.put(OPEN_REQUESTS(request.identity), request.id);
-  rows.put(OPEN_COUNT, ((await rows.get(OPEN_COUNT)) ?? 0) + 1);
 }
 
 /** Stores a request in its final state. One that is closed already stays as it is. */
 export async function closeRequest(rows: Transaction, journal: Journal, request: Request): Promise<void> {
   if ((await rows.get(OPEN_REQUESTS(request.identity))) !== request.id) return;
-  rows.put(REQUESTS(request.id), request);
+  await saveRequest(rows, request);
   rows.delete(OPEN_REQUESTS(request.identity));
-  rows.put(OPEN_COUNT, ((await rows.get(OPEN_COUNT)) ?? 1) - 1);
   // The log has an allow decision for it, which must not look like a call that may have run.
   if (request.use && request.state !== "used")
     await journal.outcome(rows, request.use, { outcome: "cancelled" });

@@ -12,8 +12,7 @@ import type { KeyStanding } from "../rules/keys.js";
 import { InUse } from "../store/level-database.js";
 import { openBooks, openStore } from "./books.js";
 import type { GatewayFolder } from "./folder.js";
-import { DELIVERED, SIGNING } from "./layout.js";
-import { withRecords } from "./records.js";
+import { standing, withRecords } from "./records.js";
 
 // The new key is registered before it signs, and the old one is revoked only when all that it signed is in the log.
 // The folder's files say how far a rotation has come, so after any failure it goes on from there.
@@ -23,9 +22,12 @@ const DRAIN_MS = 30_000;
 /** Without an admin's key, a rotation stops where it needs one. */
 export interface Rotation {
   next: "register" | "revoke" | "done";
-  name: string;
+  /** The old key's, unless the ledger would not say, as to a revoked key. */
+  name: string | undefined;
   newKey: string;
   oldKey: string;
+  /** How many receipts the ledger has refused for good. While there are any, the old key is left as it is. */
+  setAside: number;
 }
 
 export async function rotate(folder: GatewayFolder, admin?: Signer): Promise<Rotation> {
@@ -40,9 +42,11 @@ export async function rotate(folder: GatewayFolder, admin?: Signer): Promise<Rot
       : await createKeyFile(paths.nextKey);
   const [oldKey, newKey] = [isSwitched ? retiring : keyOf(current), keyOf(next)];
 
-  const keys = (await keysSeenBy(folder, next)) ?? (await keysSeenBy(folder, current)) ?? [];
+  // What the old key cannot get into the log now, it could not after its revocation either.
+  if (!isSwitched) await drain(folder, oldKey);
+  const keys = (await keysSeenBy(folder, admin ?? next)) ?? (await keysSeenBy(folder, current)) ?? [];
   const [old, added] = [oldKey, newKey].map((key) => keys.find(({ publicKey }) => publicKey === key));
-  const rotation = { name: old?.name ?? added?.name ?? folder.settings.agent, newKey, oldKey };
+  const rotation = { name: old?.name ?? added?.name, newKey, oldKey, setAside: 0 };
   const ledger = clientOf(folder);
 
   if (!added) {
@@ -53,7 +57,7 @@ export async function rotate(folder: GatewayFolder, admin?: Signer): Promise<Rot
       public_key: newKey,
       algorithm: "Ed25519",
       role: "gateway",
-      name: rotation.name,
+      name: rotation.name ?? folder.settings.agent,
     } as const;
     await ledger.administer({ type: "ledger.key.v1", ...change }, admin);
   }
@@ -66,37 +70,43 @@ export async function rotate(folder: GatewayFolder, admin?: Signer): Promise<Rot
   await replaceFile(paths.publicKey, [`${newKey}\n`]);
   await rm(paths.nextPublicKey, { force: true });
 
-  await drain(folder, newKey);
+  const setAside = await drain(folder, newKey);
   const isStillGood = old !== undefined && old.revokedAt === undefined;
-  if (isStillGood && admin)
+  const revokes = isStillGood && admin !== undefined && setAside === 0;
+  if (revokes)
     await ledger.administer({ type: "ledger.key.v1", action: "revoke", public_key: oldKey }, admin);
   await rm(paths.oldPublicKey);
-  return { ...rotation, next: isStillGood && !admin ? "revoke" : "done" };
+  return { ...rotation, setAside, next: isStillGood && !revokes ? "revoke" : "done" };
 }
 
-/** Returns once the new key signs, and all that was signed before is delivered. */
-async function drain(folder: GatewayFolder, newKey: string): Promise<void> {
+/** Waits until `key` signs, and all that was signed by then is delivered or set aside. Returns how many are the latter. */
+async function drain(folder: GatewayFolder, key: string): Promise<number> {
   const store = await openStore(folder).catch((error: unknown) => {
     if (error instanceof InUse) return undefined;
     throw error;
   });
   if (store) {
-    const books = await openBooks(folder, store);
-    return books.outbox.flush().finally(() => books.close());
+    const books = await openBooks(folder, store, { onNotice: () => undefined });
+    await books.outbox.flush().finally(() => books.close());
   }
-  const isDrained = () =>
-    withRecords(folder, async (rows) => {
-      const [signing, delivered] = [await rows.get(SIGNING), await rows.get(DELIVERED(folder.origin))];
-      return signing?.publicKey === newKey && (delivered?.size ?? 0) >= signing.since;
-    });
-  if (await poll(isDrained, Boolean, DRAIN_MS)) return;
+
+  let target: number | undefined;
+  async function look(): Promise<number | undefined> {
+    const { size, delivered, signingKey, setAside } = await withRecords(folder, (rows) =>
+      standing(rows, folder.origin),
+    );
+    if (signingKey === key) target ??= size;
+    return delivered >= (target ?? Infinity) ? setAside.length : undefined;
+  }
+  const setAside = await poll(look, (count) => count !== undefined, DRAIN_MS);
+  if (setAside !== undefined) return setAside;
   throw new CounterfoilError(
     "timed_out",
-    "the running gateway has not yet delivered all that the old key signed, so do not revoke that; see its log, and run this again",
+    "the running gateway has not delivered all that the old key signed, so do not revoke that; its log says why. Then run this again",
   );
 }
 
-/** Undefined if the ledger does not take the signer for a gateway. */
+/** Undefined if the ledger does not know the signer, or has revoked it. */
 async function keysSeenBy(folder: GatewayFolder, signer: Signer): Promise<KeyStanding[] | undefined> {
   try {
     return (await clientOf(folder, () => signKeyToken(signer, folder.origin)).registry()).keys;

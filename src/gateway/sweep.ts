@@ -1,7 +1,18 @@
+import type { Policy } from "../policy/policy.js";
 import type { Books } from "./books.js";
-import { COUNTERS, DETAILS, type Key, LAPSED, OPEN_REQUESTS, REQUESTS, RUNNING } from "./layout.js";
-import { dropIfSpent } from "./limits.js";
-import { closeRequest, faultOf, refusal } from "./requests.js";
+import {
+  type Counter,
+  COUNTERS,
+  DETAILS,
+  type Key,
+  LAPSED,
+  OPEN_REQUESTS,
+  type Request,
+  REQUESTS,
+  RUNNING,
+} from "./layout.js";
+import { dropCounter } from "./limits.js";
+import { closeRequest, faultOf, refusal, saveRequest } from "./requests.js";
 import type { Transaction } from "./state.js";
 
 // What time alone changes. A scan only nominates rows: each step looks again at what it is about to change.
@@ -53,25 +64,45 @@ export async function lapseCalls(books: Books, time: number): Promise<void> {
     );
 }
 
-export function closeExpiredRequests(books: Books): Promise<void> {
-  const { state, journal, now } = books;
+function forOpenRequests(
+  books: Books,
+  change: (rows: Transaction, request: Request) => Promise<void> | undefined,
+): Promise<void> {
   async function* steps(): AsyncGenerator<Step> {
-    for await (const [, id] of state.scan(OPEN_REQUESTS.prefix)) {
+    for await (const [, id] of books.state.scan(OPEN_REQUESTS.prefix)) {
       yield async (rows) => {
         const request = await rows.get(REQUESTS(id));
-        if (request && now() >= request.expires)
-          await closeRequest(rows, journal, {
-            ...request,
-            fault: faultOf(request, request.fields.policy_id, now()),
-          });
+        if (request) await change(rows, request);
       };
     }
   }
   return inSteps(books, steps());
 }
 
+/** Makes the faults of requests final, so that none revives if an old policy returns. */
+export function settleRequests(books: Books, policyId: () => string): Promise<void> {
+  const { journal, now } = books;
+  return forOpenRequests(books, (rows, request) => {
+    const fault = faultOf(request, policyId(), now());
+    if (!fault) return undefined;
+    // One that was answered stays open for its time, so that the agent is told what became of it.
+    if (request.state === "pending" || now() >= request.expires)
+      return closeRequest(rows, journal, { ...request, fault });
+    return request.fault ? undefined : saveRequest(rows, { ...request, fault });
+  });
+}
+
+/** This folder may be a copy. The ledger would confirm the same use to each copy, and the call would run in each. */
+export function voidClaimedRequests(books: Books): Promise<void> {
+  const fault = refusal("approval_replayed", "its use was recorded before the gateway restarted; ask again");
+  return forOpenRequests(
+    books,
+    (rows, request) => request.use && closeRequest(rows, books.journal, { ...request, fault }),
+  );
+}
+
 /** Deletes arguments, results and salts that are past the retention period, and counters that count nothing. */
-export function forget(books: Books): Promise<void> {
+export function forget(books: Books, policy: () => Policy): Promise<void> {
   const { state, journal, folder, now } = books;
   const before = now() - folder.settings.retention_days * DAY_MS;
   const remove =
@@ -96,8 +127,10 @@ export function forget(books: Books): Promise<void> {
       };
     }
     for await (const [key, { started }] of state.scan(LAPSED.prefix)) if (started < before) yield remove(key);
-    for await (const [key, { until }] of state.scan(COUNTERS.prefix))
-      if (until <= now()) yield (rows) => dropIfSpent(rows, idIn(key, COUNTERS), now());
+    const isSpent = ({ limit, last, until }: Counter) =>
+      (policy().endOfCharge(limit, last) ?? until) <= now();
+    for await (const [key, counter] of state.scan(COUNTERS.prefix))
+      if (isSpent(counter)) yield (rows) => dropCounter(rows, idIn(key, COUNTERS), isSpent);
   }
   return inSteps(books, steps());
 }

@@ -158,14 +158,12 @@ export class LedgerReads {
       .filter((key) => key.role === "gateway" && key.revokedAt === undefined);
   }
 
-  /** Throws unless a gateway's key that is not revoked signed the token for this log. */
+  /** Throws unless a gateway's or an admin's key that is not revoked signed the token for this log. */
   requireGateway(token: string): void {
     const publicKey = openKeyToken(token, [this.head.origin], this.#now());
     const { keys } = this.#log.registry;
-    if (
-      keys.grantAt(publicKey, this.head.size)?.role !== "gateway" ||
-      keys.get(publicKey)?.revokedAt !== undefined
-    )
+    const role = keys.grantAt(publicKey, this.head.size)?.role;
+    if ((role !== "gateway" && role !== "admin") || keys.get(publicKey)?.revokedAt !== undefined)
       throw new CounterfoilError(
         "unauthorized",
         `the key ${publicKey} is not a gateway's here, or was revoked`,

@@ -1,10 +1,18 @@
-import { CounterfoilError, present, quote } from "../errors.js";
-import { type Inspected, parseRule, type Rule, RuleSet, warningsOn } from "../permissions/index.js";
+import { present, quote } from "../errors.js";
+import {
+  type Inspected,
+  parseRule,
+  Permissions,
+  type Rule,
+  RuleSet,
+  warningsOn,
+} from "../permissions/index.js";
 import { parseDuration } from "../receipt/time.js";
-import { at, type Path, pathText, type PolicyDocument } from "./document.js";
+import { at, invalid, pathText, type PolicyDocument } from "./document.js";
 import { compile, type Expression } from "./expression.js";
 import { billionths, windowOf } from "./limit.js";
 import type { PolicyFile, Selection } from "./schema.js";
+import type { Path } from "./yaml.js";
 
 // The sections that a policy adds to its permission rules, compiled. Whatever can be wrong is found here, with its line.
 
@@ -17,10 +25,12 @@ export interface Clause {
 
 /** The clauses of one section, indexed by the calls that they are for. */
 export class Section<T> {
+  readonly byName: ReadonlyMap<string, Clause & T>;
   readonly #owners: ReadonlyMap<Rule, Clause & T>;
   readonly #rules: RuleSet;
 
   constructor(owners: ReadonlyMap<Rule, Clause & T>) {
+    this.byName = new Map([...owners.values()].map((clause) => [clause.name, clause]));
     this.#owners = owners;
     this.#rules = new RuleSet([...owners.keys()]);
   }
@@ -40,7 +50,9 @@ type Item<Name extends SectionName> = NonNullable<PolicyFile[Name]>[number];
 interface Tools {
   /** Compiles a member of the clause. */
   cel: (member: string, text: string, ...types: string[]) => Expression;
-  here: <T>(step: () => T) => T;
+  here: <T>(member: string, step: () => T) => T;
+  /** Its `for`, read as rules of this list. */
+  rulesAs: (list: Rule["list"]) => Rule[];
 }
 
 /** The managed document comes first, and sees no fact of the local one. */
@@ -56,22 +68,29 @@ export function compileClauses(documents: readonly PolicyDocument[], warn: Warn)
       for (const [i, item] of items.entries()) {
         const path = [section, i];
         const name = pathText([...(isManaged ? ["managed"] : []), section, item.name ?? i]);
-        const here: Tools["here"] = (step) => at(document, path, step);
+        const here: Tools["here"] = (member, step) => at(document, [...path, member], step);
         const cel: Tools["cel"] = (member, text, ...types) =>
-          at(document, [...path, member], () => {
+          here(member, () => {
             const expression = compile(text, section === "results" ? "result" : "call", ...types);
             const unknown = expression.facts.find((fact) => !facts.has(fact));
-            return unknown === undefined ? expression : refuse(`there is no fact ${quote(unknown)}`);
+            if (unknown !== undefined) throw invalid(`there is no fact ${quote(unknown)}`);
+            return expression;
           });
-        if (names.size === names.add(name).size) here(() => refuse("its name is taken"));
+        here("name", () => {
+          if (names.size === names.add(name).size) throw invalid("it is taken");
+        });
 
         const when = item.when === undefined ? undefined : cel("when", item.when, "bool");
-        const clause = { ...build(item as Item<Name>, { cel, here }), name, when, isManaged };
-        const rules = [item.for]
-          .flat()
-          .map((text) =>
-            at(document, [...path, "for"], () => parseRule(text, { list: "deny", base, source: name })),
-          );
+        const rulesAs: Tools["rulesAs"] = (list) =>
+          [item.for]
+            .flat()
+            .map((text, k) =>
+              at(document, [...path, "for", ...(text === item.for ? [] : [k])], () =>
+                parseRule(text, { list, base, source: name }),
+              ),
+            );
+        const rules = rulesAs("deny");
+        const clause = { ...build(item as Item<Name>, { cel, here, rulesAs }), name, when, isManaged };
         for (const { message } of warningsOn(rules)) warn(document, [...path, "for"], message);
         for (const rule of rules) owners.set(rule, clause);
       }
@@ -89,7 +108,7 @@ export function compileClauses(documents: readonly PolicyDocument[], warn: Warn)
       key: limit.key === undefined ? undefined : cel("key", limit.key),
       sum: limit.sum === undefined ? undefined : cel("sum", limit.sum, "double", "int"),
       max: billionths(limit.max),
-      until: here(() => windowOf(limit)),
+      until: here(limit.timezone === undefined ? "window" : "timezone", () => windowOf(limit)),
       reason:
         limit.message ??
         `the limit ${quote(limit.name)} allows ${limit.max} in ${limit.window === "day" ? "a day" : limit.window}`,
@@ -98,13 +117,23 @@ export function compileClauses(documents: readonly PolicyDocument[], warn: Warn)
       require: cel("require", require, "bool"),
       message,
     })),
-    approvals: section("approvals", ({ by, expires }) => ({
+    approvals: section("approvals", ({ by, expires }, { rulesAs }) => ({
       by,
+      covers: coverOf(rulesAs),
       lifetimeMs: expires === undefined ? undefined : parseDuration(expires),
     })),
   };
 }
 
-function refuse(message: string): never {
-  throw new CounterfoilError("usage", message);
+/** Whether rules are for all of a call: by its tool, or as allow rules would be. */
+function coverOf(rulesAs: Tools["rulesAs"]): (call: Inspected) => boolean {
+  const named = new RuleSet(rulesAs("deny"));
+  const allowing = new Permissions({
+    rules: rulesAs("allow"),
+    mode: "default",
+    directories: [],
+    protectedFolders: [],
+    readOnlyFiles: [],
+  });
+  return (call) => named.forTool(call).length > 0 || allowing.decide(call).decision === "allow";
 }

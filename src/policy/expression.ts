@@ -1,4 +1,4 @@
-import { type ASTNode, Environment } from "@marcbachmann/cel-js";
+import { type ASTNode, Environment, evaluate } from "@marcbachmann/cel-js";
 import { LRUCache } from "lru-cache";
 import { RE2JS } from "re2js";
 import { CounterfoilError, messageOf, quote } from "../errors.js";
@@ -18,10 +18,13 @@ export interface Expression {
 }
 
 /**
- * CEL specifies RE2 for `matches`. The library's own backtracks, so an agent's text could stall the gateway,
- * and it cannot be replaced. Calls of it are renamed to this, which is as long, so that positions hold.
+ * The library's own `matches` and `duration` backtrack, so an agent's text could stall the gateway, and they cannot be
+ * replaced. Calls of them are renamed to these, which are as long, so that positions hold. CEL specifies RE2 anyway.
  */
-const LINEAR_MATCHES = "matchRE";
+const RENAMED = { matches: "matche_", duration: "duratio_" };
+const MAX_DURATION_CHARACTERS = 64;
+/** NFC takes quadratic time on a run of them. */
+const MAX_COMBINING_MARKS = 1024;
 const patterns = new LRUCache<string, RE2JS>({ max: 1000, memoMethod: (source) => RE2JS.compile(source) });
 
 const BASE = new Environment({ enableOptionalTypes: true, homogeneousAggregateLiterals: false })
@@ -30,15 +33,20 @@ const BASE = new Environment({ enableOptionalTypes: true, homogeneousAggregateLi
   .registerVariable("agent", "string")
   .registerVariable("conversation", "dyn")
   .registerVariable("now", "google.protobuf.Timestamp")
-  .registerFunction(`string.${LINEAR_MATCHES}(string): bool`, (text: string, source: string) =>
+  .registerFunction(`string.${RENAMED.matches}(string): bool`, (text: string, source: string) =>
     patterns.memo(source).test(text),
-  );
+  )
+  .registerFunction(`${RENAMED.duration}(string): google.protobuf.Duration`, (text: string): unknown => {
+    if (text.length > MAX_DURATION_CHARACTERS) throw new Error("the text is too long for a duration");
+    return evaluate("duration(text)", { text });
+  });
 // Every JSON number is a double, and CEL alone would refuse `args.amount + 1`.
 const ARITHMETIC: Record<string, (a: number, b: number) => number> = {
   "+": (a, b) => a + b,
   "-": (a, b) => a - b,
   "*": (a, b) => a * b,
   "/": (a, b) => a / b,
+  "%": (a, b) => a % b,
 };
 for (const [sign, apply] of Object.entries(ARITHMETIC)) {
   for (const operation of [`double ${sign} int`, `int ${sign} double`])
@@ -61,6 +69,11 @@ export function compile(source: string, stage: Stage, ...types: string[]): Expre
   const facts = new Set<string>();
   let renamed = text;
 
+  function rename(name: keyof typeof RENAMED, firstArgument: ASTNode): void {
+    const at = text.lastIndexOf(name, firstArgument.start - 1);
+    if (at >= 0) renamed = renamed.slice(0, at) + RENAMED[name] + renamed.slice(at + name.length);
+  }
+
   function visit(node: unknown): void {
     if (Array.isArray(node)) {
       node.forEach(visit);
@@ -71,9 +84,9 @@ export function compile(source: string, stage: Stage, ...types: string[]): Expre
       if (node.op === "rcall" && node.args[0] === "matches") {
         const [pattern] = node.args[2];
         if (pattern?.op === "value" && typeof pattern.args === "string") patterns.memo(pattern.args);
-        const at = text.lastIndexOf("matches", (pattern?.start ?? node.end) - 1);
-        renamed = renamed.slice(0, at) + LINEAR_MATCHES + renamed.slice(at + LINEAR_MATCHES.length);
+        rename("matches", pattern ?? node);
       }
+      if (node.op === "call" && node.args[0] === "duration") rename("duration", node.args[1][0] ?? node);
       visit(node.args);
     }
   }
@@ -105,21 +118,34 @@ function explained<T>(step: () => T): T {
     return step();
   } catch (cause) {
     const summary = (cause as { summary?: string }).summary ?? messageOf(cause);
-    throw new CounterfoilError("usage", summary.replaceAll(LINEAR_MATCHES, "matches").slice(0, 200), {
-      cause,
-    });
+    throw new CounterfoilError(
+      "usage",
+      summary.replace(RENAMED.matches, "matches").replace(RENAMED.duration, "duration").slice(0, 200),
+      {
+        cause,
+      },
+    );
   }
+}
+
+export function composed(text: string): string {
+  if (
+    text.length > MAX_COMBINING_MARKS &&
+    text.match(/\p{M}+/gu)?.some((run) => run.length > MAX_COMBINING_MARKS)
+  )
+    throw new CounterfoilError("usage", `a text has over ${MAX_COMBINING_MARKS} combining marks in a row`);
+  return text.normalize();
 }
 
 /** Objects become Maps, since the library cannot read one that has a member named "constructor". */
 export function toValue(json: Json): Value {
-  if (typeof json === "string") return json.normalize();
+  if (typeof json === "string") return composed(json);
   if (Array.isArray(json)) return json.map(toValue);
   if (!isObject(json)) return json;
   const members = new Map<string, Value>();
   for (const [name, value] of Object.entries(json)) {
     // The policy might judge the one, and the tool read the other.
-    if (members.size === members.set(name.normalize(), toValue(value)).size)
+    if (members.size === members.set(composed(name), toValue(value)).size)
       throw new CounterfoilError("usage", `the name ${quote(name)} occurs twice, in two Unicode spellings`);
   }
   return members;

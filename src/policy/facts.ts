@@ -1,13 +1,14 @@
 import { stat } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
-import { exchange, httpUrl } from "../client/http.js";
+import { exchange, httpUrl, inTime } from "../client/http.js";
 import { textOf } from "../crypto/bytes.js";
-import { CounterfoilError, quote, within } from "../errors.js";
+import { quote, within } from "../errors.js";
 import { readText } from "../keyfile/files.js";
 import { type Json, type JsonObject, parseJsonText, toJson } from "../receipt/json.js";
-import { at, parseYaml, type PolicyDocument } from "./document.js";
+import { at, invalid, type PolicyDocument } from "./document.js";
 import { compile, fromValue, toValue, type Value, type Variables } from "./expression.js";
 import type { FactSource } from "./schema.js";
+import { parseYaml } from "./yaml.js";
 
 // What the gateway looks up itself. The agent's arguments may choose what to look up, and never the answer.
 
@@ -60,7 +61,7 @@ export function compileFact(
         function: called,
         async lookUp(variables) {
           if (!supplied) throw invalid(`no program has supplied the function ${quote(called)}`);
-          return toValue(toJson((await inTime(supplied(valuesOf(variables)))) ?? null));
+          return toValue(toJson((await inTime(supplied(valuesOf(variables)), LOOKUP_MS)) ?? null));
         },
       };
     }
@@ -122,16 +123,4 @@ function fromUrl(template: string, source: FactSource): (values: JsonObject) => 
     if (status !== 200) throw invalid(`${origin} answered with status ${status}`);
     return parseJsonText(textOf(body));
   };
-}
-
-function inTime(work: unknown): Promise<unknown> {
-  let timer: NodeJS.Timeout;
-  const late = new Promise((_, reject) => {
-    timer = setTimeout(() => reject(invalid(`no answer in ${LOOKUP_MS} ms`)), LOOKUP_MS);
-  });
-  return Promise.race([work, late]).finally(() => clearTimeout(timer));
-}
-
-function invalid(message: string): CounterfoilError {
-  return new CounterfoilError("usage", message);
 }

@@ -10,9 +10,9 @@ export interface Charge {
   /** These two are in billionths. */
   amount: bigint;
   max: bigint;
-  /** When a charge made at `now` stops counting. */
-  until(now: number): number;
-  /** For the refusal. */
+  /** When a charge made at `time` stops counting. */
+  until: (time: number) => number;
+  /** The limit's. */
   name: string;
   reason: string;
 }

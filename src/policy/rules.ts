@@ -3,8 +3,9 @@ import { resolve } from "node:path";
 import { present, quote } from "../errors.js";
 import { type Mode, MODES, parseRule, type Rule, warningsOn } from "../permissions/index.js";
 import type { Warn } from "./clauses.js";
-import { at, type Path, pathText, type PolicyDocument } from "./document.js";
+import { at, pathText, type PolicyDocument } from "./document.js";
 import { HOST_RESTRICTIONS } from "./schema.js";
+import type { Path } from "./yaml.js";
 
 const LISTS = ["deny", "ask", "allow"] as const;
 
@@ -20,6 +21,8 @@ export function mergeRules(documents: readonly PolicyDocument[], warn: Warn): Me
   const allowsOnlyManaged = documents.some(
     ({ isManaged, content }) => isManaged && content.allowManagedPermissionRulesOnly,
   );
+  /** Nothing in such a document allows a call. */
+  const isMuted = ({ isManaged }: PolicyDocument) => allowsOnlyManaged && !isManaged;
   const places = new Map<Rule, { document: PolicyDocument; path: Path }>();
   const names = new Map<Rule, string>();
   const directories: string[] = [];
@@ -31,7 +34,7 @@ export function mergeRules(documents: readonly PolicyDocument[], warn: Warn): Me
       for (const [i, text] of (permissions[list] ?? []).entries()) {
         const path = ["permissions", list, i];
         const rule = at(document, path, () => parseRule(text, { list, base, source }));
-        if (list === "allow" && allowsOnlyManaged && !isManaged) {
+        if (list === "allow" && isMuted(document)) {
           warn(
             document,
             path,
@@ -45,7 +48,9 @@ export function mergeRules(documents: readonly PolicyDocument[], warn: Warn): Me
     }
     for (const key of HOST_RESTRICTIONS)
       if (permissions[key]) warn(document, ["permissions", key], `the gateway does not enforce ${key}`);
-    for (const directory of permissions.additionalDirectories ?? [])
+    if (content.allowManagedPermissionRulesOnly && !isManaged)
+      warn(document, ["allowManagedPermissionRulesOnly"], "this counts only in a managed policy");
+    for (const directory of isMuted(document) ? [] : (permissions.additionalDirectories ?? []))
       directories.push(resolve(base, directory.replace(/^~(?=\/|$)/, homedir)));
   }
 
@@ -53,17 +58,22 @@ export function mergeRules(documents: readonly PolicyDocument[], warn: Warn): Me
     const { document, path } = present(places.get(rule));
     warn(document, path, message);
   }
-  return { names, mode: modeOf(documents, warn), directories };
+  return { names, mode: modeOf(documents, isMuted, warn), directories };
 }
 
-function modeOf(documents: readonly PolicyDocument[], warn: Warn): Mode {
+function modeOf(
+  documents: readonly PolicyDocument[],
+  isMuted: (document: PolicyDocument) => boolean,
+  warn: Warn,
+): Mode {
   const document = documents.find(({ content }) => content.permissions?.defaultMode !== undefined);
   const stated = document?.content.permissions?.defaultMode;
   if (!document || stated === undefined) return "default";
   const mode = MODES.find((each) => each === stated);
   const isForbidden =
-    mode === "bypassPermissions" &&
-    documents.some(({ content }) => content.permissions?.disableBypassPermissionsMode);
+    (isMuted(document) && (mode === "acceptEdits" || mode === "bypassPermissions")) ||
+    (mode === "bypassPermissions" &&
+      documents.some(({ content }) => content.permissions?.disableBypassPermissionsMode));
   if (mode && !isForbidden) return mode;
   const why = isForbidden ? "is forbidden" : "is not implemented";
   warn(document, ["permissions", "defaultMode"], `the mode ${quote(stated)} ${why}, so it acts as default`);

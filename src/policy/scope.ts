@@ -1,14 +1,14 @@
-import { CounterfoilError, messageOf, present, quote } from "../errors.js";
+import { CounterfoilError, failureOf, messageOf, present, quote } from "../errors.js";
 import { canonical, type Json, type JsonObject } from "../receipt/json.js";
-import { type Expression, toValue, type Value, type Variables } from "./expression.js";
+import type { Clause } from "./clauses.js";
+import { composed, type Expression, toValue, type Value, type Variables } from "./expression.js";
 import type { Fact } from "./facts.js";
+import { type Ground, groundOf } from "./ground.js";
 
 export interface Subject {
   agent: string;
   tool: string;
   args: JsonObject;
-  /** Absolute. */
-  cwd: string;
   conversation?: string | undefined;
   /** Unix milliseconds. */
   now: number;
@@ -19,6 +19,20 @@ export interface Returned {
   result: Json;
 }
 
+/** A clause that could not be evaluated. It denies. */
+export class Unevaluated extends Error {
+  readonly ground: Ground;
+
+  constructor(name: string, detail: string, isPrivate: boolean) {
+    super(`${name} could not be evaluated`);
+    const privateReason = `${this.message}: ${detail}`;
+    this.ground = {
+      ...groundOf("policy_error", name, isPrivate ? this.message : privateReason),
+      privateReason,
+    };
+  }
+}
+
 /** What the expressions about one call see. A fact is looked up only if one names it, and then once. */
 export class Scope {
   readonly #sources: ReadonlyMap<string, Fact>;
@@ -26,6 +40,7 @@ export class Scope {
   readonly #returned: Returned | undefined;
   readonly #facts = new Map<string, Value>();
   #variables: Variables | undefined;
+  #hasLookedUp = false;
 
   constructor(sources: ReadonlyMap<string, Fact>, subject: Subject, returned?: Returned) {
     this.#sources = sources;
@@ -33,9 +48,24 @@ export class Scope {
     this.#returned = returned;
   }
 
+  /** What `step` gives, or undefined if the clause's `when` is false. It throws `Unevaluated`. */
+  async under<T>({ name, when }: Clause, step: () => T | Promise<T>): Promise<T | undefined> {
+    try {
+      return !when || (await this.holds(when)) ? await step() : undefined;
+    } catch (cause) {
+      // An error may quote any value in sight. The agent knows only its own arguments.
+      throw new Unevaluated(
+        name,
+        failureOf(cause).message,
+        this.#hasLookedUp || this.#returned !== undefined,
+      );
+    }
+  }
+
   async evaluate(expression: Expression): Promise<unknown> {
     const variables = (this.#variables ??= this.#gather());
     for (const name of expression.facts) {
+      this.#hasLookedUp = true;
       try {
         if (!this.#facts.has(name))
           this.#facts.set(name, await present(this.#sources.get(name)).lookUp(variables));
@@ -67,7 +97,7 @@ export class Scope {
       ...(returned && {
         outcome: returned.outcome,
         result: toValue(returned.result),
-        result_text: textsIn(returned.result).join("\n").normalize(),
+        result_text: composed(textsIn(returned.result).join("\n")),
       }),
     };
   }

@@ -10,18 +10,22 @@ import { canonical, isObject, type Json } from "./json.js";
 /** A receipt whose hashes are such roots says so in its `commitments` member. */
 export const SALTED = "salted-fields-v1";
 const SALT_BYTES = 16;
+/** A field costs many times what its bytes do, and an object with more is a table, not a form. */
+const MAX_FIELDS = 256;
 
 /** What is committed to, by names that hold no dot. */
 export type Parts = Readonly<Record<string, Json | undefined>>;
 /** By field name, in base64url. */
 export type Salts = Readonly<Record<string, string>>;
 
-/** Each member of an object is a field, as "args.amount". Any other part, and an empty object, is one field. */
+/** Each member of an object is a field, as "args.amount". Any other part, and an empty or a wide object, is one field. */
 function fieldsOf(parts: Parts): [name: string, value: Json][] {
   return Object.entries(parts).flatMap(([part, value]): [string, Json][] => {
     if (value === undefined) return [];
     const members = isObject(value) ? Object.entries(value) : [];
-    return members.length === 0 ? [[part, value]] : members.map(([name, each]) => [`${part}.${name}`, each]);
+    return members.length === 0 || members.length > MAX_FIELDS
+      ? [[part, value]]
+      : members.map(([name, each]) => [`${part}.${name}`, each]);
   });
 }
 

@@ -1,9 +1,8 @@
 import * as v from "valibot";
 import { newerFormat } from "../errors.js";
-import { TOOL_CALL } from "./claims.js";
-import type { Salts } from "./commitment.js";
-import { digestOf, isObject, type Json, type JsonObject } from "./json.js";
-import { Count, shaped } from "./shape.js";
+import { fieldsRoot, saltedHash, type Salts } from "./commitment.js";
+import { digestOf, type Json, type JsonObject } from "./json.js";
+import { Count, Hash, shaped } from "./shape.js";
 
 // A gateway's export is JSON Lines: each receipt, and after it a record of what its commitments hide.
 // Whatever reads receipts passes over the records, so those never travel to a ledger.
@@ -33,20 +32,45 @@ export function startsRecord(bytes: Uint8Array): boolean {
   return START.test(String.fromCharCode(...bytes.subarray(0, 48)));
 }
 
-const Opening = v.object({
+const Stated = v.object({
   counterfoil_record: Count,
+  receipt_hash: Hash,
   type: v.string(),
+  tool: v.string(),
   cwd: v.optional(v.string()),
   salts: v.record(v.string(), v.string()),
 });
 
-/** Of a line of an export: what opens a call's commitments, or "other". Undefined for any other value. */
-export function openingIn(line: Json): { cwd?: string | undefined; salts: Salts } | "other" | undefined {
-  if (!isObject(line)) return undefined;
-  const version = line.counterfoil_record;
-  if (version === undefined)
-    return "signature" in line && !("arguments" in line || "args" in line) ? "other" : undefined;
+/** What a record's values give. They are computed, so an edited value gives what no receipt has. */
+export interface Opened {
+  tool: string;
+  argsHash: string;
+  resultHash: string | undefined;
+  /** Equal to `sealOf` the receipt that it is the record of. */
+  seal: string;
+}
+
+/** Undefined for a value that is not a record. */
+export function openRecord(line: JsonObject): Opened | undefined {
+  const { counterfoil_record: version, arguments: args, result, rule, reason, context } = line;
+  if (version === undefined) return undefined;
   if (typeof version === "number" && version > VERSION) throw newerFormat("the record", version, VERSION);
-  const record = shaped(Opening, line, "the record");
-  return record.type === TOOL_CALL ? record : "other";
+  const { receipt_hash: hash, type, tool, cwd, salts } = shaped(Stated, line, "the record");
+  const argsHash = saltedHash({ args, cwd }, salts);
+  const resultHash = result === undefined ? undefined : saltedHash({ result }, salts);
+  const hasRest = [rule, reason, context].some((part) => part !== undefined);
+  const committed_fields_root = hasRest ? fieldsRoot({ rule, reason, context }, salts) : undefined;
+  const seal = sealOf(hash, {
+    type,
+    tool_name: tool,
+    tool_args_hash: argsHash,
+    result_hash: resultHash,
+    committed_fields_root,
+  });
+  return { tool, argsHash, resultHash, seal };
+}
+
+export function sealOf(hash: string, receipt: Readonly<Record<string, Json | undefined>>): string {
+  const names = ["type", "tool_name", "tool_args_hash", "result_hash", "committed_fields_root"];
+  return digestOf([hash, ...names.map((name) => receipt[name] ?? null)]);
 }

@@ -1,3 +1,4 @@
+import { LRUCache } from "lru-cache";
 import * as v from "valibot";
 import { described } from "../client/api.js";
 import * as api from "../client/gateway-api.js";
@@ -5,6 +6,7 @@ import { CounterfoilError } from "../errors.js";
 import type { Gateway } from "../gateway/gateway.js";
 import { readText } from "../keyfile/files.js";
 import { tokenHash } from "../receipt/control.js";
+import { digestOf } from "../receipt/json.js";
 import { createGatewayApp, type GatewayListenOptions } from "./gateway-app.js";
 import { isLoopback, listen, type RunningServer } from "./listen.js";
 
@@ -28,6 +30,7 @@ export async function serveGateway(
     { onError },
     {
       title: "The agents' listener of a Counterfoil gateway",
+      elsewhere: "approvers have another port",
       credential: 'the one in the agent file that "counterfoil gateway serve" writes',
       maxBodyBytes: api.MAX_CALL_BYTES,
       isOwnHost: (host) => isLoopback(host.replace(/:\d+$/, "").replace(/^\[(.*)\]$/, "$1")),
@@ -47,12 +50,19 @@ export async function serveGateway(
     reply: api.Authorization,
     handle: ({ body }) => gateway.authorize(body as api.Call),
   });
+  /** A client whose reply was lost reports again. */
+  const released = new LRUCache<string, api.Release>({ max: 10_000 });
   route({
     url: "/v1/calls/:id/outcome",
     summary: "Report how an allowed call ended. Show the result only on a 200 that does not withhold it",
     body: api.Outcome,
     reply: api.Release,
-    handle: ({ id, body }) => gateway.report(id, body as unknown as api.Outcome),
+    async handle({ id, body }) {
+      const key = digestOf([id, body]);
+      const release = released.get(key) ?? (await gateway.report(id, body as unknown as api.Outcome));
+      released.set(key, release);
+      return release;
+    },
   });
   route({
     url: "/v1/requests/:id",

@@ -41,6 +41,7 @@ export async function serveApprovers(
 
   const { app, route } = await createGatewayApp(options, {
     title: "The approvers' listener of a Counterfoil gateway",
+    elsewhere: "agents have another port",
     credential: 'a key token, signed by an approver\'s registered key, as "counterfoil approve" makes',
     maxBodyBytes: MAX_TEXT_BYTES,
     isOwnHost: (each) => hosts.has(each),

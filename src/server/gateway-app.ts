@@ -25,6 +25,8 @@ export interface GatewayListenOptions extends ListenOptions {
 
 interface Side<Caller> {
   title: string;
+  /** For those who came to the wrong listener. */
+  elsewhere: string;
   /** How to get a token, for OpenAPI and for those who have none. */
   credential: string;
   maxBodyBytes: number;
@@ -70,7 +72,7 @@ export async function createGatewayApp<Caller>(options: GatewayListenOptions, si
     if (is404)
       throw new CounterfoilError(
         "not_found",
-        `${side.title} has no route ${method} ${quote(url)}; /openapi.json lists them`,
+        `there is no route ${method} ${quote(url)}; /openapi.json lists them, and ${side.elsewhere}`,
       );
     done();
   });

@@ -161,9 +161,18 @@ test("an export is read by submit, verify and audit, and an edited value in it i
       ),
     ];
   };
-  expect(await audit("--records all.jsonl --receipts all.jsonl")).toEqual([0, 2, 0, 0]);
-  save("edited.jsonl", read("all.jsonl").replaceAll('"amount":5', '"amount":6'));
-  expect(await audit("--records edited.jsonl")).toEqual([3, 1, 1, 1]);
+  expect(await audit("--records all.jsonl --receipts all.jsonl")).toEqual([0, 5, 0, 0]);
+  for (const [before, after, counts] of [
+    ['"amount":5', '"amount":6', [3, 2, 1]],
+    ['"why":"SECRET"', '"why":"asked to"', [4, 1, 0]],
+    ['"arguments":{"to":"SECRET"}', '"arguments":{"to":"nobody"}', [4, 1, 0]],
+  ] as const) {
+    save("edited.jsonl", read("all.jsonl").replaceAll(before, after));
+    expect(await audit("--records edited.jsonl")).toEqual([3, ...counts]);
+  }
+  await cli("gateway export --out part.jsonl --conversation b");
+  expect(await audit("--records part.jsonl --conversation b")).toEqual([0, 2, 0, 0]);
+  expect((await cli("gateway export --out gateway/gateway.json")).code).toBe(2);
   save(
     "own.jsonl",
     jsonLines([
