@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import canonicalize from "canonicalize";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { readFolder } from "../src/gateway/folder.js";
 import { keptReceipts, policyVersions, recordOf, standing, withRecords } from "../src/gateway/records.js";
 import { RECEIPTS } from "../src/gateway/layout.js";
@@ -19,11 +19,13 @@ import {
   withGateway,
   withGatewayFolder,
 } from "./support/gateway.js";
+import { ROOT } from "./support/cli.js";
+import { copyOf } from "./support/folder.js";
 import { serveHttp } from "./support/http.js";
 import { ORIGIN, startLedger } from "./support/ledger.js";
 import { addKey, at, range, revokeKey, testKey } from "./support/receipts.js";
 import { until } from "./support/witness.js";
-import { has } from "./support/work.js";
+import { has, parse, workIn } from "./support/work.js";
 
 const standingOf = async (folder: string) =>
   withRecords(await readFolder(folder), (rows) => standing(rows, ORIGIN));
@@ -593,6 +595,28 @@ describe("the outbox", () => {
 });
 
 describe("stored folders", () => {
+  test("format 1 opens whole: its records, its outbox, its limits and its requests", async () => {
+    const { cwd, cli, read, save } = workIn(copyOf(join(ROOT, "test/fixtures/gateway-1")));
+    const { url, paths } = await startLedger({ dir: join(cwd, "ledger") });
+    writeFileSync(paths.url, url);
+    save("gateway/gateway.json", read("gateway/gateway.json").replace("http://127.0.0.1:8962", url));
+    expect((await cli("gateway export")).stdout).toBe(read("export.jsonl"));
+
+    const gateway = await openGateway(join(cwd, "gateway"), { onNotice: () => undefined });
+    onTestFinished(() => gateway.close());
+    const { used = "", approved = "", pending = "" } = parse(read("requests.json")) as Record<string, string>;
+    const refund = gateway.guard("refund", (args) => args);
+    expect((await refusalOf(gateway.guard("book", () => 0)({ contact: "a" }))).code).toBe("limit");
+    expect([(await refusalOf(refund.resume(used))).code, await refund.resume(approved)]).toEqual([
+      "approval_replayed",
+      { amount: 2 },
+    ]);
+    expect(await requestOf(refund({ amount: 3 }, { conversation: "chat-1" }))).toBe(pending);
+    await gateway.flush();
+    const audit = parse((await cli("audit --json --records export.jsonl")).stdout);
+    expect(audit).toMatchObject({ findings: [], matched_rows: { length: 8 }, rows_without_receipt: [] });
+  });
+
   test("a receipt that the disk lost or spoiled is reported, and holds back no other", async () => {
     const { open, register, folder, logged } = await withGatewayFolder(ALLOW_ALL, { registered: false });
     const first = await open();
