@@ -1,4 +1,5 @@
 export { inspect, type Inspected } from "./call.js";
+export { expandHome } from "./paths.js";
 export { type Mode, MODES, Permissions, type Verdict } from "./permissions.js";
 export { type Decision, parseRule, type Rule, type RuleOrigin } from "./rule.js";
 export { RuleSet } from "./rule-set.js";

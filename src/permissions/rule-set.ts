@@ -3,10 +3,10 @@ import type { FileUse, Inspected } from "./call.js";
 import { matchesDomain } from "./domains.js";
 import { matchesPath, outlinesOf } from "./path-pattern.js";
 import { append, overlap, PatternIndex, StartIndex } from "./pattern-index.js";
-import type { Rule, Scope } from "./rule.js";
+import type { Rule, RuleScope } from "./rule.js";
 import { hasMarks, isGlob, starred, unknownAt } from "./words.js";
 
-type Scoped<Kind> = Rule & { scope: Extract<Scope, { kind: Kind }> };
+type Scoped<Kind> = Rule & { scope: Extract<RuleScope, { kind: Kind }> };
 interface Filed {
   rule: Rule;
   pattern: string;
@@ -168,7 +168,7 @@ function toolRules(tool: string, rules: Rule[]): ToolRules {
   return { tool, all: ofKind(rules, "all"), opaque: ofKind(rules, "opaque"), fields };
 }
 
-function ofKind<Kind extends Scope["kind"]>(rules: readonly Rule[], kind: Kind): Scoped<Kind>[] {
+function ofKind<Kind extends RuleScope["kind"]>(rules: readonly Rule[], kind: Kind): Scoped<Kind>[] {
   return rules.filter((rule): rule is Scoped<Kind> => rule.scope.kind === kind);
 }
 

@@ -17,7 +17,7 @@ export interface RuleOrigin {
 }
 
 /** Which calls of its tool a rule is about. In every pattern but a path's, only `*` is special. */
-export type Scope =
+export type RuleScope =
   | { kind: "all" }
   | { kind: "command"; patterns: string[]; isCompound: boolean }
   | { kind: "path"; access: Access; pattern: PathPattern; isExemption: boolean }
@@ -36,7 +36,7 @@ export interface Rule {
   readonly tool: string;
   /** What stood in the parentheses. */
   readonly specifier: string;
-  readonly scope: Scope;
+  readonly scope: RuleScope;
 }
 
 /** A command or a path may hold a colon too, so for these tools only the real parameters count. */
@@ -91,7 +91,7 @@ function isBalanced(text: string): boolean {
   return depth === 0;
 }
 
-function scopeOf(tool: string, specifier: string, origin: RuleOrigin): Scope {
+function scopeOf(tool: string, specifier: string, origin: RuleOrigin): RuleScope {
   const isAllow = origin.list === "allow";
   if (isAllow && tool.includes("*") && !/^mcp__[^*]+__/.test(tool))
     return inert("an allow rule takes * in a name only after mcp__server__; name the tool or the server");
@@ -131,7 +131,11 @@ function commandPatterns(specifier: string): string[] {
   return pattern.endsWith(" *") && !bare.includes("*") ? [pattern, bare] : [pattern];
 }
 
-function pathScope(access: Access, specifier: string, { list, base, home = homedir() }: RuleOrigin): Scope {
+function pathScope(
+  access: Access,
+  specifier: string,
+  { list, base, home = homedir() }: RuleOrigin,
+): RuleScope {
   const pattern = pathPattern(specifier, base, home, list !== "allow");
   const isExemption = specifier.startsWith("!");
   if (isExemption && (list === "allow" || pattern.roots[0] !== "."))
@@ -141,6 +145,6 @@ function pathScope(access: Access, specifier: string, { list, base, home = homed
   return { kind: "path", access, pattern, isExemption };
 }
 
-function inert(why: string): Scope {
+function inert(why: string): RuleScope {
   return { kind: "inert", why };
 }

@@ -130,7 +130,7 @@ export function pathsOf(word: string, cwd: string, budget: Budget): string[] {
   let paths = [word.startsWith("/") ? "" : cwd];
   for (const segment of word.split("/")) {
     paths = paths.flatMap((folder) => {
-      const names = isGlob(segment) ? namesIn(`${folder}/`) : [segment];
+      const names = isGlob(segment) ? entriesOf(`${folder}/`) : [segment];
       budget.spend(4 * names.length);
       return names.filter((name) => fits(segment, name)).map((name) => `${folder}/${name}`);
     });
@@ -144,7 +144,7 @@ function fits(segment: string, name: string): boolean {
   return matchesAgent(starred(segment), name);
 }
 
-function namesIn(folder: string): string[] {
+function entriesOf(folder: string): string[] {
   try {
     return readdirSync(folder);
   } catch {
