@@ -689,7 +689,17 @@ describe("warnings", () => {
     [{ deny: ["bash(rm *)"] }, "case"],
     [{ deny: ["PowerShell(rm *)"] }, "every call of PowerShell needs approval"],
     [{ deny: ["Bash(git:* push)"] }, "literal colon"],
-    [{ deny: ["Bash(curl * | sh)"] }, "several commands"],
+    [{ allow: ["Bash(curl * | sh)"] }, "several commands"],
+    [{ deny: ["refund(amount:>100)"] }, "write a condition"],
+    [{ ask: ["refund(currency:!=EUR)"] }, "write a condition"],
+    [{ deny: ["WebFetch(domain:.bad.example)"] }, "matches no host"],
+    [{ deny: ["webfetch"] }, "case"],
+    [{ ask: ["refund,wire"] }, "a rule for each"],
+    [{ deny: ['Read(".env")'] }, "quotation marks"],
+    [{ deny: ['refund(currency:"EUR")'] }, "quotation marks"],
+    [{ deny: ['Bash("rm *")'] }, "quotation marks"],
+    [{ deny: ["mcp__db__"] }, "names no tool"],
+    [{ allow: ["Edit(docs/a)"], ask: ["Edit(docs/?)"] }, "never decides"],
     [{ allow: ["WebFetch(domain:https://a.test)"] }, "allows nothing"],
     [{ allow: ["mcp__*"] }, "no effect"],
     [{ allow: ["Read(../x)"] }, "no effect"],
@@ -704,6 +714,11 @@ describe("warnings", () => {
       expect.stringContaining(words),
     ]);
   });
+
+  test.each<Lists>([
+    { deny: ["Bash(curl * | jq *)", "post(body:<script*)"] },
+    { allow: ["Edit(docs/*)"], ask: ["Edit(docs/?)", "Edit(docs/[!a])"] },
+  ])("%j draws none", (lists) => expect(warningsOn(rulesOf(lists))).toEqual([]));
 
   test("sound rules draw none", () => {
     const allow = [

@@ -10,6 +10,8 @@ import { FILE_TOOLS, namesOf } from "./tools.js";
 const STRENGTH = { allow: 0, ask: 1, deny: 2 };
 const SYSTEM_FOLDER = /^\/(Users|home|root|etc|var|tmp|usr|opt|private|mnt|srv|proc|dev|Volumes)(\/|$)/;
 const BUILT_IN = ["Bash", "WebFetch", "WebSearch", ...FILE_TOOLS.keys()];
+const QUOTED = /^("[^"]*"|'[^']*')$/;
+const UNQUOTE = "matches only text that has the quotation marks too; remove them";
 /** Stands for whichever folder a call is made in. */
 const SOME_CWD = "/\0";
 
@@ -41,9 +43,12 @@ export function warningsOn(rules: readonly Rule[]): { rule: Rule; message: strin
   });
 }
 
-function misreading({ tool, specifier, scope, list, origin }: Rule): string | undefined {
+function misreading({ text, tool, specifier, scope, list, origin }: Rule): string | undefined {
   const meant = BUILT_IN.find((name) => name !== tool && name.toLowerCase() === tool.toLowerCase());
-  if (meant && specifier !== "") return `does not apply to ${meant}: the case of a tool's name counts`;
+  if (meant && (specifier !== "" || list !== "allow"))
+    return `does not apply to ${meant}: the case of a tool's name counts`;
+  if (/^[^(]*[,;|]/.test(text)) return "is taken as the name of one tool; write a rule for each";
+  if (/^mcp__(.*__)?$/.test(tool)) return "names no tool; write mcp__server or mcp__server__tool";
   switch (scope.kind) {
     case "inert":
       return `has no effect: ${scope.why}`;
@@ -52,7 +57,16 @@ function misreading({ tool, specifier, scope, list, origin }: Rule): string | un
       const mend = tool === "WebFetch" ? "WebFetch(domain:example.com)" : `${tool} alone`;
       return `has a specifier that cannot be interpreted, so ${effect}; write ${mend}`;
     }
+    case "domain":
+      return /^\.|\.\.|[,;"']/.test(scope.pattern)
+        ? "matches no host; write domain:example.com, or domain:*.example.com for its subdomains"
+        : undefined;
+    case "fields":
+      if (scope.tests.some(({ pattern }) => /^([<>]=?|==?) *-?\d|^!=/.test(pattern)))
+        return "is compared as text, where only * is special; to compare values, write a condition";
+      return scope.tests.some(({ pattern }) => QUOTED.test(pattern)) ? UNQUOTE : undefined;
     case "path":
+      if (QUOTED.test(specifier)) return UNQUOTE;
       if (SYSTEM_FOLDER.test(specifier))
         return `is relative to ${origin.base}; for an absolute path write ${tool}(/${specifier})`;
       if (/\$\{?\w|\{.*,.*\}/.test(specifier))
@@ -60,10 +74,11 @@ function misreading({ tool, specifier, scope, list, origin }: Rule): string | un
       return undefined;
     case "command":
       if (/:\*./.test(specifier)) return "matches a literal colon: only a final :* stands for any arguments";
+      if (QUOTED.test(specifier) && specifier.includes("*")) return UNQUOTE;
+      if (list !== "allow") return undefined;
       if (/\s(\|\|?|&&)\s|;\s/.test(specifier.replace(/\\.|'[^']*'|"[^"]*"/g, "")) && specifier.includes("*"))
         return "spans several commands, which are judged one by one; write a rule for each";
-      if (list === "allow" && specifier.startsWith("*"))
-        return "allows any program; start it with a program's name";
+      if (specifier.startsWith("*")) return "allows any program; start it with a program's name";
       return undefined;
     default:
       return undefined;
@@ -84,6 +99,9 @@ function covers({ tool, scope: wide, list }: Rule, rule: Rule): boolean {
   if (wide.kind === "path" && scope.kind === "path") {
     if (scope.isExemption || (wide.access !== scope.access && (list !== "deny" || wide.access === "Edit")))
       return false;
+    // `?` and `[!a]` would take a star for one character.
+    const [wider, narrower] = [wide.pattern.glob, scope.pattern.glob];
+    if (/[?[\\]/.test(wider) && /[*?[]/.test(narrower) && wider !== narrower) return false;
     const [root = ""] = scope.pattern.roots;
     const sample = (root === "." ? SOME_CWD : root) + scope.pattern.glob.replaceAll("**", "*/*/*");
     return matchesPath(wide.pattern, sample, [SOME_CWD]);
