@@ -462,6 +462,85 @@ describe("shell commands", () => {
     },
   );
 
+  check(
+    "a file that is not known is unclear, even with no path rule",
+    { allow: ["Bash"] },
+    {
+      unclear: lines(`cd "$(git rev-parse --show-toplevel)" && sed -i s/a/b/ conf/policy.json
+        sed -i s/a/b/ "$(pwd)/conf/policy.json"
+        cd "$(pwd)" && cat ../home/state/gateway/key
+        cd "$X" && rg x
+        grep $X
+        rm "./$f"
+        ls | xargs cat
+        find . -name '*.pyc' -delete
+        find . -name '*.json' -exec rm {} +`),
+      allow: [
+        ...lines(`echo $X
+          grep "$X" src/a.ts
+          cd "$X" && npm test | tail -n 5 | cut -d : -f 1
+          cd "$X" && cat ~/x`),
+        "git commit -m \"$(cat <<'EOF'\nMend it\nEOF\n)\"",
+      ],
+    },
+  );
+  check(
+    "patterns and the values of options are not files",
+    { allow: ["Bash"], deny: ["Read(**/secrets/**)", "Read(./.env)"] },
+    {
+      allow: lines(`grep -A 3 secrets README.md
+        grep -e secrets README.md
+        rg -t ts secrets
+        rg -g '!secrets' x
+        grep -r foo . --exclude .env
+        grep -r foo . --exclude-dir secrets
+        jq -e .env package.json
+        jq --arg a b .env package.json
+        rsync -a --exclude .env src/ x`),
+      deny: lines(`grep -A 3 x .env
+        grep -e '' .env
+        grep .env -e x
+        grep - .env
+        grep -f .env -f x README.md
+        grep -- -e .env
+        grep -r --include=.env x .
+        rg --ignore x .env
+        jq -e . .env
+        jq --slurp . .env
+        jq --rawfile a .env .
+        sed -ne p .env`),
+    },
+  );
+  check(
+    "a rule for text anywhere does not make every glob ask",
+    { allow: ["Bash"], deny: bash("*sudo*", "*--no-verify*", "git * --force*", "wc *.ts") },
+    {
+      allow: ["ls *.ts", "echo $?", 'echo "$X"', "git add *.ts src/*", "cat *.md"],
+      unclear: ["git commit $X", "git commit --no-verif?"],
+      deny: ["echo sudo $X", "wc src/a*"],
+    },
+  );
+
+  test("a call in doubt selects every rule that could be about its tool", () => {
+    const rules = rulesOf({
+      deny: [
+        "Bash(terraform destroy *)",
+        "Read(.env)",
+        "Read(!a)",
+        "Bash(command:x)",
+        "WebFetch(domain:a.test)",
+      ],
+    });
+    const matching = (tool: string, args: JsonObject) =>
+      new RuleSet(rules).matching(inspect({ tool, args, cwd: "/nowhere" }));
+    expect(matching("Bash", { command: `${" ".repeat(10_000)}terraform destroy` })).toEqual(
+      rules.slice(0, 2),
+    );
+    expect(matching("Write", {})).toEqual([rules[1]]);
+    expect(matching("WebFetch", { url: "a.test" })).toEqual([rules[4]]);
+    expect(matching("Bash", { command: "ls" })).toEqual([]);
+  });
+
   test("no command makes it throw", () => {
     const judge = world();
     const bits = `sh -c eval xargs find -exec cd cat cp git env sudo tee x / .. ~ * ? [ ] { } , ( ) $( \${ $(( ' " \` \\ $ = ; & | < > << <<< # ! for in do done if`;
@@ -609,6 +688,10 @@ describe("protection", () => {
           to-gateway/run
           grep -rn x ~
           cd ~ && rg -nA 3 x
+          cd ~ && rg -j 2 x
+          cd ~ && rg --color never x
+          cd ~ && grep -r --color x
+          find ~ -name '*.pyc' -delete
           git -C ~/state add gateway/key
           cp -a ~/state x
           cp -r x/state ~
@@ -661,7 +744,12 @@ describe("protection", () => {
           git checkout conf/policy.json
           git diff --output=conf/policy.json
           cp x conf/policy.json --suffix y
-          find . -name '*.json' -exec rm {} +`),
+          sort --output=conf/policy.json x
+          sort -oconf/policy.json x
+          sort x -uo conf/policy.json
+          cp -tconf x/policy.json
+          find . -delete
+          find . -type f -exec rm {} +`),
         write("to-policy"),
         ["mcp__fs__write_file", { path: "conf/policy.json" }],
       ],
@@ -671,6 +759,7 @@ describe("protection", () => {
           cp conf/policy.json x
           git diff conf/policy.json
           grep -r x conf
+          sort -o x conf/policy.json
           touch conf/other`),
         read("conf/policy.json"),
         ["mcp__fs__read_file", { path: "conf/policy.json" }],

@@ -15,8 +15,6 @@ const PATH_VALUE = /^(\/|~|\.\.?\/|file:)/i;
 export interface FileUse extends Omit<Operand, "word"> {
   /** The path as written and wherever its links lead; as much of it as is known. */
   forms: string[];
-  /** It may turn out to be any file. */
-  isUnknown?: boolean;
   /** It takes an allow rule for the path, or for the whole tool. */
   needsRule?: boolean;
 }

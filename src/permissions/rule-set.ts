@@ -3,6 +3,7 @@ import type { FileUse, Inspected } from "./call.js";
 import { matchesDomain } from "./domains.js";
 import { matchesPath, outlinesOf } from "./path-pattern.js";
 import { append, overlap, PatternIndex, StartIndex } from "./pattern-index.js";
+import { LOOKERS } from "./programs.js";
 import type { Rule, RuleScope } from "./rule.js";
 import { hasMarks, isGlob, starred, unknownAt } from "./words.js";
 
@@ -15,6 +16,8 @@ interface Filed {
 /** The rules that share a tool's name or name pattern, and need only the call's arguments. */
 interface ToolRules {
   tool: string;
+  /** Those that can match some call. */
+  live: Rule[];
   all: Rule[];
   opaque: Rule[];
   fields: [field: string, PatternIndex<Filed>][];
@@ -58,7 +61,13 @@ export class RuleSet {
 
   /** Every rule that matches as broadly as a deny rule does, or might once the call runs, in the order given. */
   matching(call: Inspected): Rule[] {
-    return this.#inOrder([...this.certain(call), ...this.possible(call)]);
+    if (call.doubt === undefined) return this.#inOrder([...this.certain(call), ...this.possible(call)]);
+    // The part that is in doubt could be anything, and in a shell it could read or change any file.
+    const uses = call.shell ? ["Read", "Edit"] : call.names;
+    return this.#inOrder([
+      ...this.#toolRules(call).flatMap(({ live }) => live),
+      ...uses.flatMap((use) => [...(this.#named.get(use)?.all ?? []), ...(this.#pathRules.get(use) ?? [])]),
+    ]);
   }
 
   /** The rules that match any part of a call, under any spelling, in the order given. */
@@ -77,8 +86,6 @@ export class RuleSet {
   /** The rules that may match, depending on what is not known before the call runs. */
   *possible(call: Inspected): Generator<Rule> {
     for (const { opaque } of this.#toolRules(call)) yield* opaque;
-    for (const use of new Set(call.files.filter((file) => file.isUnknown).map((file) => file.use)))
-      yield* this.#pathRules.get(use) ?? [];
     for (const words of call.shell?.spellings ?? []) {
       if (!words.some(hasMarks)) continue;
       // An unknown word may come to nothing, and then takes its space with it.
@@ -89,9 +96,11 @@ export class RuleSet {
         ? undefined
         : words.filter(isGlob).map(starred);
       for (const { rule, pattern } of this.#commandStarts.candidates(text)) {
-        // A glob gives whole file names, so it matters only if it could give a word of the rule.
-        const gives = (word: string) => word !== "*" && globs?.some((glob) => overlap(glob, word));
-        if (overlap(`${pattern} `, text) && (!globs || pattern.split(" ").some(gives))) yield rule;
+        // Any unknown word could hold the text of such a rule, but these programs would not act on it.
+        if (pattern.startsWith("*") && LOOKERS.has(words[0] ?? "")) continue;
+        // What a glob matches now is a spelling already. Beyond that, it matters if it could give a word of the rule.
+        const gives = (word: string) => word !== "" && globs?.some((glob) => overlap(glob, word));
+        if (overlap(`${pattern} `, text) && (!globs || pattern.split(/[ *]/).some(gives))) yield rule;
       }
     }
   }
@@ -165,7 +174,10 @@ function toolRules(tool: string, rules: Rule[]): ToolRules {
   for (const rule of ofKind(rules, "fields"))
     for (const { field, pattern } of rule.scope.tests) append(byField, field, { rule, pattern });
   const fields = [...byField].map(([field, filed]): ToolRules["fields"][0] => [field, indexOf(filed)]);
-  return { tool, all: ofKind(rules, "all"), opaque: ofKind(rules, "opaque"), fields };
+  const live = rules.filter(
+    ({ scope }) => scope.kind !== "inert" && !(scope.kind === "path" && scope.isExemption),
+  );
+  return { tool, live, all: ofKind(rules, "all"), opaque: ofKind(rules, "opaque"), fields };
 }
 
 function ofKind<Kind extends RuleScope["kind"]>(rules: readonly Rule[], kind: Kind): Scoped<Kind>[] {

@@ -8,10 +8,12 @@ import {
   Budget,
   expand,
   flatten,
+  globbed,
   hasMarks,
+  isGlob,
   type Known,
-  pathsOf,
   PIPE,
+  starred,
   TooComplex,
   UNKNOWN,
   unknownAt,
@@ -40,7 +42,6 @@ export interface ShellFile extends Omit<Operand, "word"> {
   /** What is known of the path, if anything. */
   path: string | undefined;
   cwd: string;
-  isUnknown: boolean;
   /** A redirect's target, which needs an allow rule of its own. */
   needsRule: boolean;
 }
@@ -177,6 +178,11 @@ export class ShellCommand {
     this.spellings.push(words, [basename(name), ...args], [program, ...args]);
     if (program === "git") this.spellings.push([program, ...gitSubcommand(args)]);
     if (program.startsWith("git-")) this.spellings.push(["git", program.slice("git-".length), ...args]);
+    for (const cwd of args.some(isGlob) ? this.#folders : []) {
+      this.#budget.spend(args.length);
+      const matches = args.map((arg) => globbed(arg, cwd, this.#budget).join(" ") || arg);
+      this.spellings.push([program, ...matches]);
+    }
     if (name.includes("/")) this.#names([name]);
 
     const inner = innerOf(program, args);
@@ -184,10 +190,8 @@ export class ShellCommand {
       ...operandsOf(program, inner?.own ?? args),
       ...(program === "find" ? foundOperands(args) : []),
     ];
-    for (const operand of operands) {
-      const isTarget = program === "tee" && operand.use === "Edit";
-      this.#file(operand, isTarget, isTarget && isInView);
-    }
+    for (const operand of operands)
+      this.#file(operand, isInView && program === "tee" && operand.use === "Edit");
     if (/^(cd|pushd|popd)$/.test(name)) this.#changeFolder(name, args);
     if (!inner) return found;
 
@@ -240,8 +244,8 @@ export class ShellCommand {
     const { operator, target } = redirect;
     if (operator.endsWith("&") && /^(\d+-?|-)$/.test(target.value)) return;
     for (const word of expand(target, this.#known)) {
-      if (operator.startsWith("<")) this.#file({ word, use: "Read" }, true);
-      if (operator.includes(">")) this.#file({ word, use: "Edit" }, true);
+      if (operator.startsWith("<")) this.#file({ word, use: "Read" }, this.#nesting === 0);
+      if (operator.includes(">")) this.#file({ word, use: "Edit" }, this.#nesting === 0);
     }
   }
 
@@ -249,8 +253,8 @@ export class ShellCommand {
     for (const word of words.flatMap(namesIn)) this.#file({ word, use: "Name" });
   }
 
-  #file({ word, ...operand }: Operand, isTarget = false, needsRule = isTarget && this.#nesting === 0): void {
-    if (STREAMS.has(word) || (word === "/dev/stdin" && operand.use !== "Edit")) return;
+  #file({ word, ...operand }: Operand, needsRule = false): void {
+    if (word === "" || STREAMS.has(word) || (word === "/dev/stdin" && operand.use !== "Edit")) return;
     const isGuess = operand.use === "Name" || operand.use === "Other";
     const spelled = isGuess ? expandHome(word, this.#home) : word;
     // Of `folder/$name`, the folder is known.
@@ -259,11 +263,11 @@ export class ShellCommand {
 
     for (const cwd of word.startsWith("/") ? ["/"] : this.#folders) {
       const isLost = known === "" || (cwd === UNKNOWN && !known.startsWith("/"));
-      const isOpen = gap >= 0 || cwd === UNKNOWN;
-      if (isTarget && isOpen) this.doubt ??= "the file to redirect to or from is not known in advance";
-      for (const path of isLost ? [undefined] : pathsOf(known, cwd, this.#budget)) {
+      if (!isGuess && (gap >= 0 || isLost)) this.doubt ??= "a file to read or change is not known in advance";
+      const isDeep = operand.isDeep === true && gap < 0;
+      for (const path of isLost ? [undefined] : [starred(known), ...globbed(known, cwd, this.#budget)]) {
         this.#budget.spend(8 + (path?.length ?? 0) / 8);
-        this.files.push({ ...operand, path, cwd, isUnknown: isOpen, needsRule });
+        this.files.push({ ...operand, isDeep, path, cwd, needsRule });
       }
     }
   }

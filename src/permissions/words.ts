@@ -124,18 +124,18 @@ function sequence(inner: string, budget: Budget): string[] {
   return Array.from({ length: high - low + 1 }, (_, i) => String(low + i).padStart(width, "0"));
 }
 
-/** The paths that a word stands for in `cwd` now: itself, and whatever its globs match. */
-export function pathsOf(word: string, cwd: string, budget: Budget): string[] {
-  if (!isGlob(word)) return [word];
-  let paths = [word.startsWith("/") ? "" : cwd];
+/** What a word's globs match in `cwd` now. */
+export function globbed(word: string, cwd: string, budget: Budget): string[] {
+  if (!isGlob(word)) return [];
+  let paths = [""];
   for (const segment of word.split("/")) {
-    paths = paths.flatMap((folder) => {
-      const names = isGlob(segment) ? entriesOf(`${folder}/`) : [segment];
+    paths = paths.flatMap((path) => {
+      const names = isGlob(segment) ? entriesOf(word.startsWith("/") ? path : `${cwd}/${path}`) : [segment];
       budget.spend(4 * names.length);
-      return names.filter((name) => fits(segment, name)).map((name) => `${folder}/${name}`);
+      return names.filter((name) => fits(segment, name)).map((name) => `${path}${name}/`);
     });
   }
-  return [starred(word), ...paths];
+  return paths.map((path) => path.slice(0, -1));
 }
 
 function fits(segment: string, name: string): boolean {

@@ -102,36 +102,40 @@ export function gitSubcommand(args: string[]): string[] {
   return isOpen ? [UNKNOWN_WORDS] : rest;
 }
 
-/** Reads as getopt does, up to the first operand. */
-function readOptions(args: string[], valued = "", options = new Map<string, string>()) {
+/** Reads as getopt does: up to the first operand, or with `permutes` up to `--`. A flag has no value. */
+export function readOptions(args: string[], valued = "", permutes = false) {
   const [letters = "", ...names] = valued.split(" ");
+  const options: [name: string, value: string | undefined][] = [];
+  const operands: string[] = [];
   let at = 0;
-  for (let arg = args[at]; arg?.startsWith("-"); arg = args[at]) {
+  for (let arg = args[at]; arg !== undefined && (permutes || arg.startsWith("-")); arg = args[at]) {
     at++;
     if (arg === "--") break;
-    if (arg.startsWith("--")) {
+    if (permutes && !/^-./s.test(arg)) operands.push(arg);
+    else if (arg.startsWith("--")) {
       const [given = "", ...value] = arg.slice(2).split("=");
       const name = names.find((each) => each.startsWith(given));
-      options.set(name ?? given, name && value.length === 0 ? (args[at++] ?? "") : value.join("="));
-      continue;
-    }
-    for (let i = 1; i < arg.length; i++) {
-      const [letter, attached] = [arg.charAt(i), arg.slice(i + 1)];
-      options.set(letter, "");
-      if (!letters.includes(letter)) continue;
-      options.set(letter, attached || letters.includes(`${letter}?`) ? attached : (args[at++] ?? ""));
-      break;
+      const next = () => (name === undefined || name.endsWith("?") ? undefined : (args[at++] ?? ""));
+      options.push([name?.replace("?", "") ?? given, value.length > 0 ? value.join("=") : next()]);
+    } else {
+      for (let i = 1; i < arg.length; i++) {
+        const [letter, attached] = [arg.charAt(i), arg.slice(i + 1)];
+        const value = () => (attached || letters.includes(`${letter}?`) ? attached : (args[at++] ?? ""));
+        options.push([letter, letters.includes(letter) ? value() : undefined]);
+        if (letters.includes(letter)) break;
+      }
     }
   }
-  return { options, rest: args.slice(at) };
+  return { options, rest: [...operands, ...args.slice(at)] };
 }
 
 function wrapperInner(program: string, syntax: Syntax, args: string[]): Inner | undefined {
   const { options, rest: operands } = readOptions(args, syntax.valued);
-  const valueOf = (names: string[] = []) =>
-    names.map((name) => options.get(name)).find((v) => v !== undefined);
-  if (program === "command" && valueOf(["v", "V"]) !== undefined) return undefined;
-  let { rest } = readOptions(operands.slice(syntax.operands ?? 0), syntax.valued, options);
+  if (program === "command" && options.some(([name]) => /^v$/i.test(name))) return undefined;
+  const later = readOptions(operands.slice(syntax.operands ?? 0), syntax.valued);
+  const given = [...options, ...later.options].map(([name, value = ""]) => ({ name, value }));
+  const valueOf = (names: string[] = []) => given.findLast(({ name }) => names.includes(name))?.value;
+  let { rest } = later;
   if (program === "env" || program === "sudo") {
     const name = rest.findIndex((arg) => !/^[^=]+=/.test(arg) || hasMarks(arg.slice(0, arg.indexOf("="))));
     rest = name < 0 ? [] : rest.slice(name);
@@ -165,7 +169,8 @@ function wrapperInner(program: string, syntax: Syntax, args: string[]): Inner | 
 
 function shellInner(args: string[]): Inner {
   const dashed = args.map((arg) => arg.replace(/^\+/, "-"));
-  const { options, rest } = readOptions(dashed, "oO rcfile init-file");
+  const { options: given, rest } = readOptions(dashed, "oO rcfile init-file");
+  const options = new Map(given);
   const own = args.slice(0, args.length - rest.length);
   if (own.some(hasMarks)) return { own, script: UNKNOWN };
   if (options.has("c")) return { own: [...own, ...rest.slice(1)], script: rest[0] ?? "" };
