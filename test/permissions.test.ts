@@ -18,7 +18,8 @@ import { tempDir } from "./support/ledger.js";
 // Every command here is only judged, never run. In rules and arguments, ROOT is the test's temporary folder.
 
 const FILES = `work/src/a.ts work/.env work/secrets/key work/conf/policy.json outside/file home/.ssh/id
-  home/state/gateway/key dotfiles/aws/credentials`.split(/\s+/);
+  home/state/gateway/key dotfiles/aws/credentials other/trust.policy other/secrets/key
+  outside/trust.policy outside/secrets`.split(/\s+/);
 const LINKS = {
   "work/src/to-env": "../.env",
   "work/src/out": "../../outside",
@@ -27,6 +28,8 @@ const LINKS = {
   "work/src/to-ssh": "../../home/.ssh",
   "work/to-gateway": "../home/state/gateway",
   "work/to-policy": "conf/policy.json",
+  "work/to-other": "../other/secrets",
+  "work/e\u0301": ".env",
   "home/.aws": "../dotfiles/aws",
   "linked-work": "work",
 };
@@ -616,6 +619,78 @@ describe("paths", () => {
       ],
     },
   );
+  check(
+    "removing, moving or copying a folder takes what it holds along, and a search does not",
+    {
+      allow: ["Bash", "Read"],
+      deny: ["Read(/config/secrets/**)", "Edit(/ROOT/outside/a/*.key)", "Read(.env)", "Read(lib/keys/**)"],
+      ask: ["Edit(~/.config/app/**)"],
+    },
+    {
+      deny: [
+        ...lines(`rm -r config
+          mv Config c2
+          cp -r config ../x
+          tar czf x.tgz config
+          find config -delete
+          rm -r ../outside
+          rm -r ../outside/a
+          rm -r lib
+          cp -r . ../x`),
+        ...[".env", "**/.env", ".env*"].map((glob): Call => ["Grep", { glob }]),
+      ],
+      ask: ["rm -r ~/.config"],
+      unclear: ["find config -name '*.pyc' -delete"],
+      allow: [
+        ...lines(`grep -r x config
+          rg x
+          rm -r config/other src
+          mv x config
+          cp -r ../outside ../x`),
+        ["Grep", { path: "config" }],
+        ...["*.ts", "*", "!.env"].map((glob): Call => ["Grep", { glob }]),
+      ],
+    },
+  );
+});
+
+describe("Unicode", () => {
+  for (const [saved, given] of [
+    ["NFC", "NFD"],
+    ["NFD", "NFC"],
+  ] as const) {
+    const city = "São Paulo".normalize(given);
+    const deny = [
+      "book(city:São Paulo)",
+      "Bash(go São *)",
+      "Bash(a | São*)",
+      "Read(São*)",
+      "Edit(/a/São Paulo/**)",
+    ];
+    check(
+      `a deny rule in ${saved} meets a call in ${given}`,
+      { allow: ["book", "Bash", "Read"], deny: deny.map((rule) => rule.normalize(saved)) },
+      {
+        deny: [["book", { city }], `go ${city}`, `a | ${city}`, read(city), `touch 'a/${city}/x'`],
+        unclear: [`go ${city.split(" ")[0]}$X`],
+      },
+    );
+  }
+  check("an allow rule in NFD", { allow: bash("go e\u0301") }, { allow: ["go \u00e9", "go e\u0301"] });
+  check("links are followed as spelled", { deny: ["Read(.env)"] }, { deny: [read("e\u0301")] });
+  const marks = (pairs: number) => "\u0301\u0323".repeat(pairs);
+  check(
+    "a long run of combining marks is unclear",
+    { allow: ["book", "Bash", "WebFetch"], deny: ["book(city:x)"] },
+    {
+      allow: [["book", { city: marks(512) }]],
+      unclear: [
+        ["book", { city: marks(500_000) }],
+        `echo ${marks(300)}''${marks(300)}`,
+        web(`http://a${marks(500_000)}`),
+      ],
+    },
+  );
 });
 
 describe("modes", () => {
@@ -722,6 +797,54 @@ describe("protection", () => {
       ],
     },
   );
+  check(
+    "a ledger's or a gateway's folder that is not listed",
+    { allow },
+    {
+      protected: [
+        "cat ../other/secrets/key",
+        "ls ../other",
+        write("to-other/a/b"),
+        ["mcp__fs__read", { path: "to-other" }],
+      ],
+      allow: ["grep -r x ../outside", "cat secrets/key", "ls .."],
+    },
+  );
+  check(
+    "a call made in one that is not listed",
+    { allow: [...allow, "send"], cwd: "other" },
+    {
+      protected: ["ls", ["send", { source: "secrets" }], ["send", { path: "new" }]],
+      allow: [["send", { source: "whatsapp", text: "/help" }]],
+    },
+  );
+  check(
+    "what another tool does is guessed from whole words of its own name",
+    { mode: "bypassPermissions" },
+    {
+      protected: ["mcp__static__write_file", "search_replace", "mcp__list__put", "readAndEdit", "statue"].map(
+        (tool): Call => [tool, { path: "conf/policy.json" }],
+      ),
+      "mode allow": [
+        ["mcp__x__remove_page", { url: "/" }],
+        ["rename_route", { from: "/" }],
+        ["delete_message", { source: "" }],
+        ["mcp__remove__put", { path: "/" }],
+        ["add_movement", { path: "/" }],
+        ["mcp__editor__readFile", { path: "conf/policy.json" }],
+      ],
+      unclear: [["PowerShell", { command: "dir" }]],
+    },
+  );
+  test("one very long word does not overflow the stack", () => {
+    expect(world()({ deny: ["book(city:x)"] }, "book", { city: "漢".repeat(5e6) }).ground).toBe("unmatched");
+  });
+  test("long names and many paths do not multiply", () => {
+    const paths = Array.from({ length: 20_000 }, (_, i) => `a${i}`);
+    const long = "aB".repeat(100_000);
+    const args = { [long]: paths, [`${long}_path`]: [...paths, "to-gateway"] };
+    expect(world()({}, long, args).ground).toBe("protected");
+  });
   for (const mode of MODES)
     check(
       `a call made inside one, in ${mode}`,

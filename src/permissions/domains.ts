@@ -3,7 +3,9 @@ import { matchesAgent } from "../rules/agents.js";
 
 /** The host that a web address leads to, as the WHATWG parser spells it, without a final dot. */
 export function hostOf(address: string): string | undefined {
-  if (!URL.canParse(address)) return undefined;
+  // A host takes quadratic time to parse, and no real one is near this long.
+  const [authority = ""] = /^[^/\\?#]*/.exec(address.replace(/^[^:]*:[/\\\s]*/, "")) ?? [];
+  if (authority.length - authority.lastIndexOf("@") > 4096 || !URL.canParse(address)) return undefined;
   const { protocol, hostname } = new URL(address);
   return protocol === "http:" || protocol === "https:" ? hostname.replace(/\.$/, "") : undefined;
 }

@@ -1,6 +1,7 @@
-import { join, normalize, resolve } from "node:path";
+import { dirname, join, normalize, relative, resolve } from "node:path";
 import ignore, { type Ignore } from "ignore";
 import { below, formsOf } from "./paths.js";
+import { nfc } from "./unicode.js";
 
 const WILD = /[*?[\\]/;
 
@@ -10,7 +11,7 @@ export interface PathPattern {
   /** In gitignore syntax, for the path below a root. Empty for the root and all that it holds. */
   glob: string;
   compiled: Ignore;
-  /** Deny and ask ignore case, as some file systems do. */
+  /** Deny and ask ignore case and normal form, as some file systems do. */
   isBroad: boolean;
 }
 
@@ -48,7 +49,29 @@ export function pathPattern(text: string, base: string, home: string, isBroad: b
 
 /** The pattern under each root, with `*` for whatever is not literal. */
 export function outlinesOf({ roots, glob }: PathPattern): string[] {
-  return roots.map((root) => root + glob.replace(/\[.*\]|\\.|\?/g, "*"));
+  return roots.map((root) => nfc(root + glob.replace(/\[.*\]|\\.|\?/g, "*")));
+}
+
+/** The literal start of a pattern and the folders above it, in the spelling of `folderKeys`. */
+export function foldersHolding({ roots, glob }: PathPattern): string[] {
+  const literal = WILD.test(glob) ? glob.slice(0, glob.lastIndexOf("/", glob.search(WILD))) : glob;
+  return roots.flatMap((root) => {
+    let folder = fold(join(root, literal), true);
+    // A name at any depth is in no folder in particular.
+    if (folder === ".") return [];
+    const folders = [folder];
+    while (!/^[./]+$/.test(folder)) folders.push((folder = dirname(folder)));
+    return folders;
+  });
+}
+
+/** A folder as absolute and as relative patterns spell it. One above the call's folder holds all that it does. */
+export function folderKeys(folder: string, cwds: readonly string[]): string[] {
+  const keys = cwds.flatMap((cwd) => [
+    relative(cwd, folder),
+    ...(below(folder, cwd) === undefined ? [] : ["."]),
+  ]);
+  return [folder, ...keys].map((key) => fold(key, true));
 }
 
 /** `cwds` are the forms of the call's folder. `exemptions` are the `!` patterns that follow this one. */
@@ -72,5 +95,5 @@ export function matchesPath(
 }
 
 function fold(text: string, isBroad: boolean): string {
-  return isBroad ? text.toLowerCase() : text;
+  return isBroad ? nfc(text.toLowerCase()) : text;
 }

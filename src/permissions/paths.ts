@@ -1,4 +1,4 @@
-import { lstatSync, readlinkSync } from "node:fs";
+import { lstatSync, readlinkSync, type Stats, statSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 
 const MAX_LINKS = 40;
@@ -16,6 +16,7 @@ export interface Place {
 /** Follows links, and asks the system about each path once. One serves a single call, since links change. */
 export class Resolver {
   readonly #entries = new Map<string, Entry>();
+  readonly #stores = new Map<string, boolean>();
 
   place(path: string, cwd = "/"): Place {
     const written = resolve(cwd, path);
@@ -26,6 +27,23 @@ export class Resolver {
     const forms = full.map((form) => form.slice(0, MAX_LENGTH).split("/", MAX_DEPTH).join("/"));
     const isWhole = forms.every((form, i) => form === full[i]);
     return { forms, resolved: isWhole && !path.includes("\0") && ends.every((end) => end.resolved) };
+  }
+
+  exists(form: string): boolean {
+    return this.#entry(form) !== "absent";
+  }
+
+  /** Whether a form is, or is in, a ledger's or a gateway's folder. Past a link, another form tells. */
+  isInStore(form: string): boolean {
+    let path = "";
+    for (const name of form.split("/")) {
+      path += path === "/" ? name : `/${name}`;
+      if (this.#entry(path) !== "folder") return false;
+      const isStore = this.#stores.get(path) ?? looksLikeStore(path);
+      this.#stores.set(path, isStore);
+      if (isStore) return true;
+    }
+    return false;
   }
 
   /** Unlike realpath, this goes on where the file, or a link's target, does not exist yet. */
@@ -40,7 +58,7 @@ export class Resolver {
       existing = Math.min(existing, behind.length);
       if (behind.length !== existing + 1) continue;
       const entry = this.#entry(`/${behind.join("/")}`);
-      if (entry === "present") existing++;
+      if (entry === "folder" || entry === "file") existing++;
       else if (entry === "hidden") resolved = false;
       else if (entry !== "absent") {
         if (++links > MAX_LINKS) return { path: resolve(path), resolved: false };
@@ -61,15 +79,26 @@ export class Resolver {
   }
 }
 
-type Entry = "present" | "absent" | "hidden" | { target: string };
+type Entry = "folder" | "file" | "absent" | "hidden" | { target: string };
 
 function entryAt(path: string): Entry {
   try {
     const stats = lstatSync(path, { throwIfNoEntry: false });
     if (!stats) return "absent";
-    return stats.isSymbolicLink() ? { target: readlinkSync(path) } : "present";
+    if (stats.isSymbolicLink()) return { target: readlinkSync(path) };
+    return stats.isDirectory() ? "folder" : "file";
   } catch (error) {
     return (error as { code?: string }).code === "ENOTDIR" ? "absent" : "hidden";
+  }
+}
+
+function looksLikeStore(folder: string): boolean {
+  const stat = (name: string): Stats | undefined => statSync(join(folder, name), { throwIfNoEntry: false });
+  try {
+    return stat("trust.policy")?.isFile() === true && stat("secrets")?.isDirectory() === true;
+  } catch {
+    // A path through a folder that cannot be searched is unresolved already.
+    return false;
   }
 }
 

@@ -2,7 +2,8 @@
 
 import { matchesAgent } from "../rules/agents.js";
 
-const WORD = /[\p{L}\p{N}]+/gu;
+/** Matching the words themselves would overflow the stack on one of some million letters. */
+const BETWEEN_WORDS = /[^\p{L}\p{N}]/u;
 const KEY = /(?<![\p{L}\p{N}*])[\p{L}\p{N}]+\*?/gu;
 
 export function append<K, V>(map: Map<K, V[]>, key: K, value: V): void {
@@ -35,7 +36,7 @@ export class PatternIndex<T> {
   candidates(text: string): readonly T[] {
     if (this.#filed.size === 0) return this.#wordless;
     const found = new Set(this.#wordless);
-    for (const word of new Set(text.toLowerCase().match(WORD))) {
+    for (const word of new Set(text.toLowerCase().split(BETWEEN_WORDS))) {
       for (const item of this.#filed.get(word) ?? []) found.add(item);
       for (const length of this.#prefixLengths) {
         if (length > word.length) continue;

@@ -1,10 +1,11 @@
 import type { Inspected } from "./call.js";
 import { below, formsOf } from "./paths.js";
 import { usesDirectory } from "./tools.js";
+import { nfc } from "./unicode.js";
 
 const MEND = "keep the gateway's and the ledger's folders outside the agent's workspace";
-/** Elsewhere than on Linux, file systems usually ignore case. */
-const fold = (path: string) => (process.platform === "linux" ? path : path.toLowerCase());
+/** Elsewhere than on Linux, file systems usually ignore case and normal form. */
+const fold = (path: string) => (process.platform === "linux" ? path : nfc(path.toLowerCase()));
 const holds = (folder: string, path: string) => below(fold(folder), fold(path)) !== undefined;
 
 /** The folders and files that no rule and no mode opens. */
@@ -18,8 +19,9 @@ export class Protection {
   }
 
   /** Why the call must be denied, if it must. */
-  objectionTo({ tool, cwds, files }: Inspected): string | undefined {
-    const isInside = (path: string) => this.#folders.some((folder) => holds(folder, path));
+  objectionTo({ tool, cwds, files, isInStore }: Inspected): string | undefined {
+    const isInside = (path: string) =>
+      this.#folders.some((folder) => holds(folder, path)) || isInStore?.(path) === true;
     if (usesDirectory(tool) && cwds.some(isInside))
       return `The call's working folder is a protected one; ${MEND}.`;
     for (const { forms, use, isDeep } of files) {

@@ -1,10 +1,11 @@
 import { matchesAgent } from "../rules/agents.js";
 import type { FileUse, Inspected } from "./call.js";
 import { matchesDomain } from "./domains.js";
-import { matchesPath, outlinesOf } from "./path-pattern.js";
+import { folderKeys, foldersHolding, matchesPath, outlinesOf } from "./path-pattern.js";
 import { append, overlap, PatternIndex, StartIndex } from "./pattern-index.js";
 import { LOOKERS } from "./programs.js";
 import type { Rule, RuleScope } from "./rule.js";
+import { nfc } from "./unicode.js";
 import { hasMarks, isGlob, starred, unknownAt } from "./words.js";
 
 type Scoped<Kind> = Rule & { scope: Extract<RuleScope, { kind: Kind }> };
@@ -34,6 +35,8 @@ export class RuleSet {
   readonly #domains: PatternIndex<Filed>;
   readonly #paths: PatternIndex<Scoped<"path">>;
   readonly #pathRules = new Map<string, Scoped<"path">[]>();
+  /** By use and folder: the rules for something that the folder would take along. */
+  readonly #held = new Map<string, Rule[]>();
 
   constructor(rules: readonly Rule[]) {
     this.#order = new Map(rules.map((rule, i) => [rule, i]));
@@ -54,9 +57,13 @@ export class RuleSet {
     this.#paths = new PatternIndex(
       paths.flatMap((rule) => outlinesOf(rule.scope.pattern).map((outline) => [outline, rule] as const)),
     );
-    for (const rule of paths)
-      for (const use of ["Read", "Edit"])
-        if (!rule.scope.isExemption && governs(rule, use)) append(this.#pathRules, use, rule);
+    for (const rule of paths) {
+      for (const use of ["Read", "Edit"]) {
+        if (rule.scope.isExemption || !governs(rule, use)) continue;
+        append(this.#pathRules, use, rule);
+        for (const folder of foldersHolding(rule.scope.pattern)) append(this.#held, `${use} ${folder}`, rule);
+      }
+    }
   }
 
   /** Every rule that matches as broadly as a deny rule does, or might once the call runs, in the order given. */
@@ -74,20 +81,27 @@ export class RuleSet {
   certain(call: Inspected): Rule[] {
     const found = this.forTool(call);
     for (const text of new Set(call.shell?.spellings.map((words) => words.join(" "))))
-      found.push(...this.forCommand(text));
-    for (const script of call.shell?.scripts ?? []) found.push(...matches(this.#compounds, script));
+      found.push(...this.forCommand(nfc(text)));
+    for (const script of call.shell?.scripts ?? []) found.push(...matches(this.#compounds, nfc(script)));
     for (const file of call.files) {
       found.push(...this.forAnyFile(file));
       for (const form of file.forms) found.push(...this.forPath(file, form, call));
     }
+    const folders = call.files
+      .filter(({ use, isDeep, isSearch }) => isDeep && !isSearch && this.#pathRules.has(use))
+      .flatMap(({ use, forms }) =>
+        forms.flatMap((form) => folderKeys(form, call.cwds)).map((key) => `${use} ${key}`),
+      );
+    for (const folder of new Set(folders)) found.push(...(this.#held.get(folder) ?? []));
     return this.#inOrder(found);
   }
 
   /** The rules that may match, depending on what is not known before the call runs. */
   *possible(call: Inspected): Generator<Rule> {
     for (const { opaque } of this.#toolRules(call)) yield* opaque;
-    for (const words of call.shell?.spellings ?? []) {
-      if (!words.some(hasMarks)) continue;
+    for (const spelling of call.shell?.spellings ?? []) {
+      if (!spelling.some(hasMarks)) continue;
+      const words = spelling.map(nfc);
       // An unknown word may come to nothing, and then takes its space with it.
       const text = words
         .map((word) => (hasMarks(word) && /^\*+$/.test(starred(word)) ? "*" : `${starred(word)} `))
@@ -112,7 +126,8 @@ export class RuleSet {
       found.push(...all);
       for (const [field, index] of fields) {
         const value = Object.hasOwn(call.args, field) ? call.args[field] : undefined;
-        if (value !== undefined && typeof value !== "object") found.push(...matches(index, String(value)));
+        if (value !== undefined && typeof value !== "object")
+          found.push(...matches(index, nfc(String(value))));
       }
     }
     return found;
@@ -129,7 +144,7 @@ export class RuleSet {
 
   forPath({ use }: FileUse, form: string, { cwds }: Inspected): Rule[] {
     if (!this.#pathRules.has(use)) return [];
-    const candidates = this.#paths.candidates(form);
+    const candidates = this.#paths.candidates(nfc(form));
     return candidates.filter((rule) => {
       if (rule.scope.isExemption || !governs(rule, use)) return false;
       const exemptions = candidates.filter((other) => exempts(other, rule) && this.#compare(rule, other) < 0);

@@ -3,6 +3,7 @@ import { CounterfoilError, quote } from "../errors.js";
 import { domainPattern } from "./domains.js";
 import { type PathPattern, pathPattern } from "./path-pattern.js";
 import { type Access, FILE_TOOLS, mainField, plainName } from "./tools.js";
+import { nfc } from "./unicode.js";
 
 export type Decision = "allow" | "ask" | "deny";
 
@@ -106,16 +107,19 @@ function scopeOf(tool: string, specifier: string, origin: RuleOrigin): RuleScope
   if (field !== undefined && (PARAMETERS.get(tool)?.test(specifier) ?? true)) {
     if (field === mainField(tool))
       return inert(`${field} cannot be matched as a parameter; use a command, path or domain: rule`);
-    if (!isAllow) tests.push({ field, pattern });
+    if (!isAllow) tests.push({ field, pattern: nfc(pattern) });
     else if (!NAMING_FIELDS.has(tool)) return inert("only deny and ask rules can match a parameter");
   }
   const naming = NAMING_FIELDS.get(tool);
-  if (naming) tests.push(...commandPatterns(specifier).map((each) => ({ field: naming, pattern: each })));
+  if (naming)
+    tests.push(...commandPatterns(nfc(specifier)).map((each) => ({ field: naming, pattern: each })));
   if (tests.length > 0) return { kind: "fields", tests };
 
   if (tool === "Bash") {
     // Claude Code escapes parentheses and backslashes in the rules that it saves.
-    const spellings = new Set([specifier, specifier.replace(/\\([()\\])/g, "$1")]);
+    const written = [specifier, specifier.replace(/\\([()\\])/g, "$1")];
+    // Allow rules meet the command as it is written, and the others meet it in NFC.
+    const spellings = new Set([...(isAllow ? written : []), ...written.map(nfc)]);
     const patterns = [...spellings].flatMap(commandPatterns);
     return { kind: "command", patterns, isCompound: /[|;&<>]/.test(specifier) };
   }
