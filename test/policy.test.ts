@@ -347,6 +347,12 @@ describe("conditions", () => {
   });
 });
 
+test("a call that names too many paths to follow is never allowed unasked", async () => {
+  const { decide } = await load({ permissions: { allow: ["zip"] } });
+  const naming = (length: number) => decide("zip", { paths: Array.from({ length }, (_, i) => `/none/${i}`) });
+  expect([await naming(10_000), await naming(10_001)]).toEqual(["allow", "ask"]);
+});
+
 describe("facts", () => {
   test("a file is read again when it changes, is never the agent's to state, and cannot be edited by it", async () => {
     const policy = requiring("args.to in facts.known", { facts: { known: { file: "known.json" } } });

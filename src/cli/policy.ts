@@ -1,11 +1,11 @@
 import { resolve } from "node:path";
 import { CounterfoilError } from "../errors.js";
-import { gatewayFolders, ledgerFolders, loadPolicyOf, readFolder } from "../gateway/folder.js";
+import { loadPolicyOf, readFolder } from "../gateway/folder.js";
 import type { FactFunctions } from "../policy/facts.js";
 import { policyJsonSchema } from "../policy/json-schema.js";
 import { Policy } from "../policy/policy.js";
 import { isObject, type JsonObject } from "../receipt/json.js";
-import { type CommonOptions, DEFAULT_DIR, readValue } from "./inputs.js";
+import { type CommonOptions, readValue } from "./inputs.js";
 import { count, EXIT, print, report, table, warn } from "./output.js";
 
 interface PolicyOptions extends CommonOptions {
@@ -14,7 +14,7 @@ interface PolicyOptions extends CommonOptions {
 }
 
 export async function check(options: PolicyOptions & { strict?: boolean }): Promise<void> {
-  const { warnings, mode } = (await load(options, ".")).policy;
+  const { warnings, mode } = (await load(options)).policy;
   report(options, { valid: true, mode, warnings }, [
     ...warnings.map((warning) => `warning: ${warning}`),
     `The policy loads, in the mode ${mode}, with ${count(warnings.length, "warning")}.`,
@@ -30,7 +30,6 @@ export async function explain(
   const answers = Object.entries(await readObject("--facts", options.facts));
   const { policy, agent } = await load(
     options,
-    cwd,
     Object.fromEntries(answers.map(([name, value]) => [name, () => value])),
   );
   const { decision, rule, charges, approval, ...ground } = await policy.judge({
@@ -61,20 +60,14 @@ export function schema(): void {
   print(...JSON.stringify(policyJsonSchema(), null, 2).split("\n"));
 }
 
-async function load(
-  { dir, policy: file, managedPolicy: managed }: PolicyOptions,
-  cwd: string,
-  functions?: FactFunctions,
-) {
+async function load({ dir, policy: file, managedPolicy: managed }: PolicyOptions, functions?: FactFunctions) {
   if (dir !== undefined) {
     const folder = await readFolder(dir);
     return { policy: await loadPolicyOf(folder, functions), agent: folder.settings.agent };
   }
   if (file === undefined)
     throw new CounterfoilError("usage", "give --policy FILE, or --dir with a gateway's folder");
-  const usual = (name: string) => [resolve(name), resolve(cwd, name)];
-  const protectedFolders = [...ledgerFolders(...usual(DEFAULT_DIR)), ...gatewayFolders(...usual("gateway"))];
-  return { policy: await Policy.load({ file, managed, functions, protectedFolders }), agent: "" };
+  return { policy: await Policy.load({ file, managed, functions }), agent: "" };
 }
 
 async function readObject(option: string, argument: string): Promise<JsonObject> {

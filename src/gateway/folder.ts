@@ -138,24 +138,15 @@ export function loadPolicyOf({ dir, settings }: GatewayFolder, functions?: FactF
     file: resolve(dir, policy),
     managed: managed && resolve(dir, managed),
     functions,
-    // Also a ledger that was made after the gateway, in the usual place.
-    protectedFolders: [
-      dir,
-      ...folders.map((each) => resolve(dir, each)),
-      ...ledgerFolders(join(dir, "../ledger")),
-    ],
+    protectedFolders: [dir, ...folders.map((each) => resolve(dir, each))],
   });
 }
 
 /** Those of `candidates` that hold a ledger, made absolute. */
-export function ledgerFolders(...candidates: string[]): string[] {
+function ledgerFolders(...candidates: string[]): string[] {
   return candidates
     .map((each) => resolve(each))
     .filter((each) => existsSync(pathsIn(each).trust) && existsSync(pathsIn(each).data));
-}
-
-export function gatewayFolders(...candidates: string[]): string[] {
-  return candidates.filter((each) => existsSync(gatewayPaths(each).key));
 }
 
 async function readGatewayTrust(path: string) {

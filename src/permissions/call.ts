@@ -9,6 +9,8 @@ import { ShellCommand } from "./shell.js";
 import { FILE_TOOLS, mainField, namesOf, plainName, usesDirectory } from "./tools.js";
 import { isNormalisable } from "./unicode.js";
 
+/** Each costs system calls, on the one thread that decides every call. */
+const MAX_PATHS = 10_000;
 const PATH_FIELD =
   /(^|[^a-z])((file|dir|path)_?name|(file)?path|file|dir|directory|folder|source|src|destination|dest|target|uri|cwd)s?$/;
 /** These hold other things than paths just as often. */
@@ -65,7 +67,8 @@ export function inspect(call: { tool: string; args: JsonObject; cwd: string; hom
     inspected.files.push({ ...use, forms });
   };
   for (const { paths, isVague, use } of guesses) {
-    for (const path of paths) {
+    if (paths.size > MAX_PATHS) inspected.doubt ??= "it names over 10,000 paths";
+    for (const path of paths.size > MAX_PATHS ? [] : paths) {
       const isWord = isVague && !/^[~.]|\//.test(path);
       if (!isWord || resolver.exists(resolve(cwd, path))) add(expandHome(path, home), cwd, use);
     }

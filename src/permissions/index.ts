@@ -4,4 +4,5 @@ export { type Mode, MODES, Permissions, type Verdict } from "./permissions.js";
 export { type Decision, parseRule, type Rule, type RuleOrigin } from "./rule.js";
 export { RuleSet } from "./rule-set.js";
 export { usesDirectory } from "./tools.js";
+export { isNormalisable } from "./unicode.js";
 export { warningsOn } from "./warnings.js";

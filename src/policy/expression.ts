@@ -2,6 +2,7 @@ import { type ASTNode, Environment, evaluate } from "@marcbachmann/cel-js";
 import { LRUCache } from "lru-cache";
 import { RE2JS } from "re2js";
 import { CounterfoilError, messageOf, quote } from "../errors.js";
+import { isNormalisable } from "../permissions/index.js";
 import { isObject, type Json } from "../receipt/json.js";
 
 // CEL, compiled once. All text is compared in NFC, so "disponível" is one word however it was typed.
@@ -23,8 +24,6 @@ export interface Expression {
  */
 const RENAMED = { matches: "matche_", duration: "duratio_" };
 const MAX_DURATION_CHARACTERS = 64;
-/** NFC takes quadratic time on a run of them. */
-const MAX_COMBINING_MARKS = 1024;
 const patterns = new LRUCache<string, RE2JS>({ max: 1000, memoMethod: (source) => RE2JS.compile(source) });
 
 const BASE = new Environment({ enableOptionalTypes: true, homogeneousAggregateLiterals: false })
@@ -129,11 +128,8 @@ function explained<T>(step: () => T): T {
 }
 
 export function composed(text: string): string {
-  if (
-    text.length > MAX_COMBINING_MARKS &&
-    text.match(/\p{M}+/gu)?.some((run) => run.length > MAX_COMBINING_MARKS)
-  )
-    throw new CounterfoilError("usage", `a text has over ${MAX_COMBINING_MARKS} combining marks in a row`);
+  if (!isNormalisable(text))
+    throw new CounterfoilError("usage", "a text has over 1,024 combining marks in a row");
   return text.normalize();
 }
 

@@ -1,7 +1,7 @@
 import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { present, quote } from "../errors.js";
-import { type Mode, MODES, parseRule, type Rule, warningsOn } from "../permissions/index.js";
+import { expandHome, type Mode, MODES, parseRule, type Rule, warningsOn } from "../permissions/index.js";
 import type { Warn } from "./clauses.js";
 import { at, pathText, type PolicyDocument } from "./document.js";
 import { HOST_RESTRICTIONS } from "./schema.js";
@@ -51,7 +51,7 @@ export function mergeRules(documents: readonly PolicyDocument[], warn: Warn): Me
     if (content.allowManagedPermissionRulesOnly && !isManaged)
       warn(document, ["allowManagedPermissionRulesOnly"], "this counts only in a managed policy");
     for (const directory of isMuted(document) ? [] : (permissions.additionalDirectories ?? []))
-      directories.push(resolve(base, directory.replace(/^~(?=\/|$)/, homedir)));
+      directories.push(resolve(base, expandHome(directory, homedir())));
   }
 
   for (const { rule, message } of warningsOn([...names.keys()])) {
