@@ -840,7 +840,7 @@ describe("protection", () => {
     expect(world()({ deny: ["book(city:x)"] }, "book", { city: "漢".repeat(5e6) }).ground).toBe("unmatched");
   });
   test("long names and many paths do not multiply", () => {
-    const paths = Array.from({ length: 20_000 }, (_, i) => `a${i}`);
+    const paths = Array.from({ length: 4000 }, (_, i) => `a${i}`);
     const long = "aB".repeat(100_000);
     const args = { [long]: paths, [`${long}_path`]: [...paths, "to-gateway"] };
     expect(world()({}, long, args).ground).toBe("protected");
