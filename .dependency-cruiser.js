@@ -1,6 +1,7 @@
 /** Imports point down this list only. Folders on one line do not import each other. */
 const layers = [
   ["cli"],
+  ["adapters"],
   ["server", "recovery"],
   ["gateway"],
   ["ledger", "witness", "auditor", "policy"],

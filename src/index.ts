@@ -5,7 +5,8 @@ export type { Authorization, Call, Outcome, Release, RequestStatus } from "./cli
 export { type Signer, signerFromSeed } from "./crypto/index.js";
 export type { NewGateway } from "./gateway/folder.js";
 export type { Gateway, GatewayOptions } from "./gateway/gateway.js";
-export { CallRefused, type Gate, type Guarded, type GuardOptions, type RunOptions } from "./gateway/guard.js";
+export type { AuthorizeOptions, Gate } from "./gateway/gate.js";
+export { CallRefused, type Guarded, type GuardOptions, type RunOptions } from "./gateway/guard.js";
 export { initGateway, openGateway } from "./gateway/index.js";
 export { connectGateway, type RemoteGateway } from "./gateway/remote.js";
 export { createKeyFile, loadSigner } from "./keyfile/keys.js";

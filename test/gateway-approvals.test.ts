@@ -218,7 +218,7 @@ describe("an approval", () => {
     const waiting = codeOf(refund(FIFTY, { waitMs: 60_000 }));
     await desk.approve(await until(async () => at(await desk.as().list(), 0).id));
     expect([await waiting, run.mock.calls.length]).toEqual(["guardrail", 0]);
-    expect(gistOf(await journal()).join(" ")).toBe("ask approval allow cancelled ask approval deny");
+    expect(gistOf(await journal()).join(" ")).toBe("ask approval allow cancelled ask approval allow cancelled");
   });
 
   test("waits for the ledger, and stays good meanwhile", async () => {

@@ -27,7 +27,7 @@ export function addGatewayCommands(program: Command): void {
     .requiredOption("--tool <tool>", "the tool")
     .option("--args <json>", "its arguments, or @FILE", "{}")
     .option("--cwd <dir>", "where the call is made (default: here)")
-    .option("--facts <json>", "what the policy's functions return, by name, or @FILE", "{}")
+    .option("--facts <json>", "what the policy's functions and tools return, by name, or @FILE", "{}")
     .action(lazily(policies, "explain"));
   policy
     .command("schema")

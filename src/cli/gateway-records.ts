@@ -111,7 +111,7 @@ function account({ receipt, record }: Kept): string[] {
     return [`${said("approved_at")}  approved by ${said("approver_id")}, until ${said("expires_at")}`];
   const isDecision = receipt.type === DECISION;
   const cells = {
-    arguments: record && isDecision ? canonical(record.arguments) : undefined,
+    arguments: record && (isDecision || receipt.args_changed) ? canonical(record.arguments) : undefined,
     in: isDecision ? record?.cwd : undefined,
     context: record?.context && canonical(record.context),
     result: record?.result === undefined ? undefined : canonical(record.result),

@@ -24,6 +24,7 @@ interface Shown {
   agent: string;
   policy: string;
   conversation?: string | undefined;
+  subject?: string | undefined;
   tool: string;
   cwd?: string | undefined;
   arguments: JsonObject;
@@ -47,8 +48,8 @@ export class ApproverClient {
 
   async show(id: string): Promise<ShownRequest> {
     const request = await this.#transport.json(RequestDetails, { path: pathOf(id), withToken: true });
-    const { origin: log, agent, policy, conversation, tool, cwd, args } = request;
-    const shown: Shown = { log, agent, policy, conversation, tool, cwd, arguments: args };
+    const { origin: log, agent, policy, conversation, subject, tool, cwd, args } = request;
+    const shown: Shown = { log, agent, policy, conversation, subject, tool, cwd, arguments: args };
     const text = JSON.stringify(shown, null, 2).replace(/[^\n]+/g, printable);
     return { ...request, text, digest: digestOf(actionShown(text, request)) };
   }

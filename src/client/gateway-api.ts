@@ -28,6 +28,13 @@ const tripped = v.optional(
   ),
 );
 
+const CallId = v.pipe(
+  v.string(),
+  v.regex(/^[\w:-]{1,100}$/, "must be 1 to 100 letters, digits, dashes or colons"),
+);
+const lookup = { tool: v.string(), args: AnyObject };
+const Lookup = v.strictObject({ ...lookup, result: v.optional(AnyJson), error: v.optional(Text) });
+
 export const Call = v.strictObject({
   tool: v.optional(described(Label, "It is logged. Only with a request may it be left out.")),
   args: v.optional(described(AnyObject, "Left out with a request, they are the stored ones.")),
@@ -39,8 +46,24 @@ export const Call = v.strictObject({
     ),
   ),
   request: v.optional(described(Id, "Run under this request's approval, and no other way.")),
+  subject: v.optional(
+    described(Label, "Whom the agent acts for. It is logged, and a request is that subject's alone."),
+  ),
   context,
   tripped,
+  id: v.optional(
+    described(CallId, "The id to report the outcome under, if the caller has one. The default is random."),
+  ),
+  mode: v.optional(
+    described(
+      v.picklist(["prompt", "escalate", "prepare"]),
+      "prompt: the caller's host can ask a person itself. escalate: ask, though the policy allows it. " +
+        "prepare: only open the request that it would need, under the id in request if there is none yet.",
+    ),
+  ),
+  lookups: v.optional(
+    described(v.array(Lookup), "Given if the caller can call tools for facts: the answers so far."),
+  ),
 });
 
 const Receipt = described(Hash, "The hash of the receipt that records this.");
@@ -54,7 +77,7 @@ export const Authorization = v.variant("decision", [
   v.object({
     decision: v.literal("allow"),
     receipt: Receipt,
-    call: described(Id, "Report the outcome under this."),
+    call: described(CallId, "Report the outcome under this."),
     resumed: v.optional(
       described(
         v.object({ tool: v.string(), args: AnyObject, cwd: v.optional(v.string()) }),
@@ -64,11 +87,23 @@ export const Authorization = v.variant("decision", [
   }),
   v.object({ decision: v.literal("ask"), receipt: Receipt, ...why, request: Id, expires: v.string() }),
   v.object({ decision: v.literal("deny"), receipt: Receipt, ...why }),
+  // Only in the mode "prompt": the host must ask a person, and report if the call then runs.
+  v.object({ decision: v.literal("prompt"), receipt: Receipt, ...why, call: CallId }),
 ]);
+
+/** The last two record nothing. One comes only to a call with `lookups`, and the other only in the mode "prepare". */
+export const Answer = v.variant("decision", [
+  Authorization,
+  v.object({ decision: v.literal("lookup"), ...lookup }),
+  v.object({ decision: v.literal("pass") }),
+]);
+
+export const ToolNames = v.strictObject({ tools: v.array(v.string()) });
 
 export const Outcome = v.strictObject({
   outcome: v.picklist(["success", "error", "cancelled"]),
   result: v.optional(described(AnyJson, "What the tool returned, or its error. The default is null.")),
+  args: v.optional(described(AnyObject, "What it ran with, if the host may have changed the arguments.")),
   opaque: v.optional(described(v.boolean(), "The result only describes a value that has no JSON form.")),
   context,
   tripped,
@@ -88,6 +123,7 @@ export const RequestStatus = v.object({
   agent: v.string(),
   tool: v.string(),
   conversation: v.optional(v.string()),
+  subject: v.optional(v.string()),
   created: v.string(),
   expires: v.string(),
   approver: v.optional(v.string()),
@@ -110,6 +146,8 @@ export const RequestDetails = v.object({
 export const Rejection = v.strictObject({ reason: v.pipe(Text, v.regex(/\S/, "must not be blank")) });
 
 export type Authorization = v.InferOutput<typeof Authorization>;
+export type Answer = v.InferOutput<typeof Answer>;
+export type Lookup = v.InferOutput<typeof Lookup>;
 export type Release = v.InferOutput<typeof Release>;
 export type RequestStatus = v.InferOutput<typeof RequestStatus>;
 export type RequestDetails = v.InferOutput<typeof RequestDetails>;
@@ -118,7 +156,8 @@ export type Call = Omit<v.InferOutput<typeof Call>, "args" | "context"> & {
   args?: object | undefined;
   context?: object | undefined;
 };
-export type Outcome = Omit<v.InferOutput<typeof Outcome>, "result" | "context"> & {
+export type Outcome = Omit<v.InferOutput<typeof Outcome>, "args" | "result" | "context"> & {
+  args?: object | undefined;
   result?: unknown;
   context?: object | undefined;
 };

@@ -39,8 +39,10 @@ export class Transport {
   readonly #base: URL;
   readonly #options: TransportOptions;
   readonly #server: string;
+  readonly #exchange: typeof exchange;
 
-  constructor(options: TransportOptions, server: "ledger" | "gateway" = "ledger") {
+  constructor(options: TransportOptions, server: "ledger" | "gateway" = "ledger", send = exchange) {
+    this.#exchange = send;
     const { url, token = "" } = options;
     this.#server = server;
     this.#base = httpPrefix(url, `the ${server}'s URL`);
@@ -94,7 +96,7 @@ export class Transport {
     const peer = `the ${this.#server} at ${this.#base.href}`;
     try {
       const options = { peer, headers, body, timeoutMs, maxBytes: MAX_REPLY_BYTES, fetch, signal };
-      const { status, body: reply, retryAfterMs } = await exchange(new URL(path, this.#base), options);
+      const { status, body: reply, retryAfterMs } = await this.#exchange(new URL(path, this.#base), options);
       if (status >= 200 && status < 300) return { body: reply };
       const error = this.#errorOf(status, parseLeniently(reply));
       const isRetried = RETRIED_STATUSES.includes(status) && !FINAL_CODES.includes(error.code);

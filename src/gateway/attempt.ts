@@ -1,5 +1,6 @@
-import type { Authorization } from "../client/gateway-api.js";
+import type { Answer, Authorization, Call } from "../client/gateway-api.js";
 import { failureOf, present, quote } from "../errors.js";
+import { HOST } from "../policy/clauses.js";
 import { type Ground, groundOf } from "../policy/ground.js";
 import { denial, type Policy, type Ruling } from "../policy/policy.js";
 import { newSalts, saltedHash, type Salts } from "../receipt/commitment.js";
@@ -33,7 +34,7 @@ export interface PolicyInForce {
 }
 
 /** A call, copied and checked. */
-export interface Attempted {
+export interface Attempted extends Pick<Call, "subject" | "id" | "mode" | "lookups"> {
   tool: string;
   args: JsonObject;
   /** Where its paths are judged from. */
@@ -73,10 +74,14 @@ export class Attempt {
     this.#requestId = call.request;
   }
 
-  async decide(): Promise<Authorization> {
+  async decide(): Promise<Answer> {
     const { state } = this.#books;
     const ruling = await this.#judge();
-    if (ruling.decision !== "ask" && this.#requestId === undefined)
+    if (this.#call.mode === "prepare")
+      return ruling.decision === "ask"
+        ? state.transact((rows) => this.#prepare(rows, ruling))
+        : { decision: "pass" };
+    if ((ruling.decision !== "ask" || this.#isForHost(ruling)) && this.#requestId === undefined)
       return state.transact((rows) => this.#unasked(rows, ruling));
 
     const approved = await state.transact((rows) => this.#reach(rows, ruling));
@@ -95,27 +100,68 @@ export class Attempt {
 
   async #judge(): Promise<Ruling> {
     const { folder, now } = this.#books;
-    const { tool, args, place, conversation, tripped } = this.#call;
+    const { tool, args, place: cwd, conversation, subject, lookups, tripped, mode } = this.#call;
     const { policy, id } = this.#inForce();
     this.#policyId = id;
-    return tripped
-      ? denial(tripped)
-      : policy.judge({ agent: folder.settings.agent, tool, args, cwd: place, conversation, now: now() });
+    if (tripped) return denial(tripped);
+    const call = {
+      agent: folder.settings.agent,
+      tool,
+      args,
+      cwd,
+      conversation,
+      subject,
+      lookups,
+      now: now(),
+    };
+    const ruling = await policy.judge(call, mode === "escalate");
+    if (mode === "prompt" || !ruling.approval?.by?.includes(HOST)) return ruling;
+    return denial(
+      refusal("no_approver", "the policy leaves this to the host's own prompt, and there is none here"),
+    );
+  }
+
+  /** A policy that names no approvers leaves asking to a host that can. */
+  #isForHost({ approval }: Ruling): boolean {
+    return this.#call.mode === "prompt" && (approval?.by?.includes(HOST) ?? true);
   }
 
   async #unasked(rows: Transaction, ruling: Ruling): Promise<Authorization> {
     const obstacle = await this.#obstacleTo(rows, ruling);
-    return obstacle
-      ? this.#deny(rows, obstacle)
-      : this.#start(rows, ruling, await this.#record(rows, "allow", ruling));
+    if (obstacle) return this.#deny(rows, obstacle);
+    if (ruling.decision === "allow")
+      return this.#start(rows, ruling, await this.#record(rows, "allow", ruling));
+    // The gateway will not hear the answer, so this counts as a call that may run.
+    const left = await this.#record(rows, "ask", { ...ruling, code: "host_prompt" });
+    return {
+      ...(await this.#start(rows, ruling, left)),
+      decision: "prompt",
+      code: "host_prompt",
+      rule: ruling.rule,
+      reason: ruling.reason,
+    };
+  }
+
+  /** It spends nothing, and leaves it to the call itself to hear of an answer. */
+  async #prepare(rows: Transaction, ruling: Ruling): Promise<Answer> {
+    const named = this.#requestId === undefined ? undefined : await rows.get(REQUESTS(this.#requestId));
+    const met = named ?? (await this.#openRequest(rows));
+    if (met && met.state !== "pending") return { decision: "pass" };
+    if (!named) this.#requestId = undefined;
+    const reached = await this.#reach(rows, ruling);
+    return "receipt" in reached ? reached : { decision: "pass" };
+  }
+
+  async #openRequest(rows: Transaction): Promise<Request | undefined> {
+    const id = await rows.get(OPEN_REQUESTS(this.#identity()));
+    return id === undefined ? undefined : rows.get(REQUESTS(id));
   }
 
   /** Finds or opens the call's request. It goes on only with one that is approved. */
   async #reach(rows: Transaction, ruling: Ruling): Promise<Authorization | Request> {
     const { journal, now } = this.#books;
     if (this.#requestId === undefined) {
-      const id = await rows.get(OPEN_REQUESTS(this.#identity()));
-      const met = id === undefined ? undefined : await rows.get(REQUESTS(id));
+      const met = await this.#openRequest(rows);
       // One that lapsed unanswered is simply asked anew. Of an answer, the agent is told once.
       const lapse = met?.state === "pending" ? faultOf(met, this.#policyId, now()) : undefined;
       if (met && lapse) await closeRequest(rows, journal, { ...met, fault: lapse });
@@ -137,7 +183,7 @@ export class Attempt {
         refusal("too_many_requests", `${MAX_PENDING_REQUESTS} requests for approval are pending already`),
       );
 
-    const id = (this.#requestId = newId());
+    const id = (this.#requestId = this.#call.request ?? newId());
     const decided = await this.#record(rows, "ask", ruling, id);
     const { by: approvers, lifetimeMs } = present(ruling.approval);
     const created = this.#books.now();
@@ -213,11 +259,15 @@ export class Attempt {
     return full && groundOf("limit", full.name, full.reason);
   }
 
-  async #start(rows: Transaction, ruling: Ruling, allowed: Allowed): Promise<Authorization> {
-    const [call, started] = [newId(), this.#books.now()];
+  async #start(rows: Transaction, ruling: Ruling, allowed: Allowed) {
+    const { id, id: call = newId() } = this.#call;
+    const started = this.#books.now();
+    const earlier = id === undefined ? undefined : await rows.get(RUNNING(id));
+    // No report could reach it any more.
+    if (earlier) await this.#books.journal.outcome(rows, earlier, { outcome: "unknown" });
     await charge(rows, ruling.charges, started);
     rows.put(RUNNING(call), { ...allowed, started, checks: ruling.checks });
-    return { decision: "allow", receipt: allowed.hash, call };
+    return { decision: "allow", receipt: allowed.hash, call } as const;
   }
 
   async #deny(rows: Transaction, ground: Ground): Promise<Authorization> {
@@ -232,12 +282,13 @@ export class Attempt {
     opened?: string,
   ): Promise<Allowed> {
     const { journal, folder } = this.#books;
-    const { tool, args, cwd, conversation, context } = this.#call;
+    const { tool, args, cwd, conversation, subject, context } = this.#call;
     const argSalts = this.#shared?.argSalts ?? newSalts({ args, cwd });
     const fields = {
       agent_id: folder.settings.agent,
       tool_name: tool,
       conversation_id: conversation,
+      subject,
       request_id: this.#requestId,
       ...(this.#shared?.fields ?? { tool_args_hash: saltedHash({ args, cwd }, argSalts) }),
       policy_id: this.#policyId,
@@ -246,8 +297,8 @@ export class Attempt {
   }
 
   #identity(): string {
-    const { tool, args, cwd = null, conversation = null } = this.#call;
-    return (this.#digest ??= digestOf([tool, args, cwd, conversation]));
+    const { tool, args, cwd = null, conversation = null, subject = null } = this.#call;
+    return (this.#digest ??= digestOf([tool, args, cwd, conversation, subject]));
   }
 
   async #standingOf({ answer }: Request): Promise<Ground | undefined> {

@@ -1,18 +1,12 @@
-import {
-  type Authorization,
-  Call,
-  Outcome,
-  type Release,
-  type RequestStatus,
-} from "../client/gateway-api.js";
+import { type Answer, Call, Outcome, type Release, type RequestStatus } from "../client/gateway-api.js";
 import { CounterfoilError, messageOf, quote } from "../errors.js";
 import { usesDirectory } from "../permissions/index.js";
-import type { FactFunctions } from "../policy/facts.js";
+import { type FactFunctions, LookupNeeded } from "../policy/facts.js";
 import type { Ground } from "../policy/ground.js";
 import type { Policy } from "../policy/policy.js";
 import type { Returned } from "../policy/scope.js";
 import { newSalts, saltedHash } from "../receipt/commitment.js";
-import { digestOf } from "../receipt/json.js";
+import { canonical, digestOf, type JsonObject } from "../receipt/json.js";
 import { shaped } from "../receipt/shape.js";
 import type { Store } from "../store/store.js";
 import { Attempt, type PolicyInForce, trippedGround } from "./attempt.js";
@@ -20,7 +14,8 @@ import { type Books, type BooksOptions, openBooks, openStore } from "./books.js"
 import { boundedJson } from "./bounded.js";
 import { Desk } from "./desk.js";
 import { type GatewayFolder, loadPolicyOf, readFolder } from "./folder.js";
-import { Gate, type WaitOptions } from "./guard.js";
+import { Gate, type WaitOptions } from "./gate.js";
+import type { Ended } from "./journal.js";
 import {
   type DecisionDetails,
   DETAILS,
@@ -97,7 +92,7 @@ export class Gateway extends Gate {
     return this.#inForce.id;
   }
 
-  async authorize(given: Call): Promise<Authorization> {
+  async consult(given: Call): Promise<Answer> {
     const { request, context, tripped, ...call } = shaped(
       Call,
       boundedJson(given, "the call"),
@@ -118,6 +113,7 @@ export class Gateway extends Gate {
     // A request's receipts all go to the conversation in which it was made.
     const conversation = found ? found.request.fields.conversation_id : call.conversation;
     const attempted = {
+      ...call,
       tool,
       args,
       place,
@@ -128,7 +124,10 @@ export class Gateway extends Gate {
       tripped: tripped && trippedGround(tripped),
     };
     const attempt = new Attempt(this.#books, () => this.#inForce, attempted);
-    const answer = await attempt.decide();
+    const answer = await attempt.decide().catch((error: unknown): Answer => {
+      if (error instanceof LookupNeeded) return { decision: "lookup", ...error.lookup };
+      throw error;
+    });
     if (attempt.opened) this.desk.announce("request", attempt.opened);
     return stored && answer.decision === "allow" ? { ...answer, resumed: { tool, args, cwd } } : answer;
   }
@@ -138,6 +137,7 @@ export class Gateway extends Gate {
     const {
       outcome,
       result = null,
+      args,
       opaque = false,
       context,
       tripped,
@@ -154,7 +154,15 @@ export class Gateway extends Gate {
     const receipt = await state.transact(async (rows) => {
       const call = await find(rows);
       rows.delete((call.unknown === undefined ? RUNNING : LAPSED)(id));
-      return journal.outcome(rows, call, { outcome, result, context, withheld, corrects: call.unknown });
+      const changed = args && (await changeTo(args, rows, call));
+      return journal.outcome(rows, call, {
+        outcome,
+        result,
+        context,
+        withheld,
+        changed,
+        corrects: call.unknown,
+      });
     });
     return withheld
       ? { receipt, withheld: { code: withheld.code, rule: withheld.rule, reason: withheld.reason } }
@@ -187,6 +195,10 @@ export class Gateway extends Gate {
       this.desk.events.off("answer", onAnswer);
       signal?.removeEventListener("abort", onAbort);
     }
+  }
+
+  deniedTools(tools: readonly string[]): Promise<string[]> {
+    return Promise.resolve(tools.filter((tool) => this.#inForce.policy.denies(tool)));
   }
 
   /** Reads the policy again, and returns its id. If it does not load, the old one stays in force. */
@@ -234,6 +246,7 @@ export class Gateway extends Gate {
       tool: fields.tool_name,
       args,
       conversation: fields.conversation_id,
+      subject: fields.subject,
       now: now(),
     };
     return this.#inForce.policy.withholding(checks, subject, returned, isOpaque);
@@ -245,6 +258,15 @@ export class Gateway extends Gate {
         this.#books.onNotice(`upkeep failed, and will be tried again: ${messageOf(error)}`, "upkeep_failed");
     });
   }
+}
+
+/** Undefined if `args` are those that were decided on. */
+async function changeTo(args: JsonObject, rows: Getter, call: RunningCall): Promise<Ended["changed"]> {
+  const { args: decided, cwd } =
+    ((await rows.get(DETAILS(call.number))) as DecisionDetails | undefined) ?? {};
+  return decided && canonical(decided) === canonical(args)
+    ? undefined
+    : { args, cwd, argSalts: newSalts({ args, cwd }) };
 }
 
 async function loadWhole(folder: GatewayFolder, functions: FactFunctions): Promise<Policy> {

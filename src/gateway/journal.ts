@@ -39,6 +39,7 @@ export interface Ended {
   result?: Json | undefined;
   context?: JsonObject | undefined;
   withheld?: Ground | undefined;
+  changed?: OutcomeDetails["changed"];
   /** The hash of the receipt that gave this call the outcome "unknown". */
   corrects?: string | undefined;
 }
@@ -100,12 +101,16 @@ export class Journal {
 
   /** Returns the receipt's hash. */
   async outcome(transaction: Transaction, { number, hash, fields }: Allowed, ended: Ended): Promise<string> {
-    const { outcome, result = null, context, withheld, corrects } = ended;
+    const { outcome, result = null, context, withheld, corrects, changed } = ended;
     const hidden = { reason: withheld?.privateReason ?? withheld?.reason, context };
     const salts = newSalts({ result, ...hidden });
     const receipt = {
       type: TOOL_CALL,
       ...fields,
+      ...(changed && {
+        args_changed: true,
+        tool_args_hash: saltedHash({ args: changed.args, cwd: changed.cwd }, changed.argSalts),
+      }),
       decision_ref: hash,
       outcome,
       result_hash: saltedHash({ result }, salts),
@@ -113,7 +118,7 @@ export class Journal {
       corrects,
       committed_fields_root: (withheld ?? context) && fieldsRoot(hidden, salts),
     };
-    const details = { time: this.#options.now(), decision: number, result, ...hidden, salts };
+    const details = { time: this.#options.now(), decision: number, changed, result, ...hidden, salts };
     return (await this.#append(transaction, receipt, details)).hash;
   }
 

@@ -34,6 +34,7 @@ export interface CallFields {
   policy_id: string;
   tool_args_hash: string;
   conversation_id?: string | undefined;
+  subject?: string | undefined;
   request_id?: string | undefined;
   parent_approval_ref?: string | undefined;
 }
@@ -56,6 +57,8 @@ export interface OutcomeDetails {
   time: number;
   /** The number of its decision, which has the arguments. */
   decision: number;
+  /** Where they were not those of the decision. */
+  changed?: Pick<DecisionDetails, "args" | "cwd" | "argSalts"> | undefined;
   result: Json;
   /** Why it was withheld. */
   reason?: string | undefined;
@@ -86,7 +89,7 @@ export interface Request {
   fault?: Ground;
   /** The number of the decision that opened it, which has the arguments and their salts. */
   decision: number;
-  /** A digest of the tool, arguments, directory and conversation, which a retry must repeat. */
+  /** A digest of the tool, arguments, directory, conversation and subject, which a retry must repeat. */
   identity: string;
   fields: CallFields;
   /** Undefined is every registered approver. */

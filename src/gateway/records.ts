@@ -46,7 +46,10 @@ export async function* keptReceipts(rows: Rows, conversation?: string): AsyncGen
 
 export async function recordOf(rows: Rows, { number, receipt }: Kept): Promise<Kept["record"]> {
   const details = await rows.get(DETAILS(number));
-  const decided = details && "decision" in details ? await rows.get(DETAILS(details.decision)) : details;
+  const decided =
+    details && "decision" in details
+      ? (details.changed ?? (await rows.get(DETAILS(details.decision))))
+      : details;
   if (!details || !decided) return undefined;
   const { args, cwd, argSalts } = decided as DecisionDetails;
   const { reason, context, salts } = details;

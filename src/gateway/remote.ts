@@ -1,18 +1,20 @@
 import * as v from "valibot";
 import {
-  Authorization,
+  Answer,
   type Call,
   MAX_WAIT_MS,
   type Outcome,
   Release,
   RequestStatus,
+  ToolNames,
 } from "../client/gateway-api.js";
 import { Transport } from "../client/transport.js";
-import { within } from "../errors.js";
+import { CounterfoilError, within } from "../errors.js";
 import { readText } from "../keyfile/files.js";
 import { jsonTextOf, parseJsonText } from "../receipt/json.js";
 import { shaped } from "../receipt/shape.js";
-import { Gate, type WaitOptions } from "./guard.js";
+import { Gate, type WaitOptions } from "./gate.js";
+import { nodeExchange } from "./node-exchange.js";
 
 /** Long enough for a gateway that is restarting. */
 const RETRY_MS = 10_000;
@@ -28,17 +30,29 @@ export class RemoteGateway extends Gate {
 
   constructor({ url, token }: AgentFile) {
     super();
-    this.#once = new Transport({ url, token, retryMs: 0, timeoutMs: 60_000 }, "gateway");
-    this.#patient = new Transport({ url, token, retryMs: RETRY_MS }, "gateway");
+    if (!url.startsWith("http://"))
+      throw new CounterfoilError("usage", "a gateway's address for agents starts with http://");
+    this.#once = new Transport({ url, token, retryMs: 0, timeoutMs: 60_000 }, "gateway", nodeExchange);
+    this.#patient = new Transport({ url, token, retryMs: RETRY_MS }, "gateway", nodeExchange);
   }
 
-  async authorize(call: Call): Promise<Authorization> {
-    return this.#once.json(Authorization, { path: "v1/calls", body: jsonTextOf(call), withToken: true });
+  async consult(call: Call): Promise<Answer> {
+    return this.#once.json(Answer, { path: "v1/calls", body: jsonTextOf(call), withToken: true });
   }
 
   async report(call: string, outcome: Outcome): Promise<Release> {
     const path = `v1/calls/${encodeURIComponent(call)}/outcome`;
     return this.#patient.json(Release, { path, body: jsonTextOf(outcome), withToken: true });
+  }
+
+  async deniedTools(tools: readonly string[]): Promise<string[]> {
+    return (
+      await this.#once.json(ToolNames, {
+        path: "v1/denied-tools",
+        body: JSON.stringify({ tools }),
+        withToken: true,
+      })
+    ).tools;
   }
 
   async status(request: string, { waitMs = 0, signal }: WaitOptions = {}): Promise<RequestStatus> {

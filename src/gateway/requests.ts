@@ -49,6 +49,7 @@ export function statusOf(request: Request, policyId: string, now: number): Reque
     agent: fields.agent_id,
     tool: fields.tool_name,
     conversation: fields.conversation_id,
+    subject: fields.subject,
     created: formatTime(created),
     expires: formatTime(expires),
     approver: answer?.approver,

@@ -16,6 +16,9 @@ import type { Path } from "./yaml.js";
 
 // The sections that a policy adds to its permission rules, compiled. Whatever can be wrong is found here, with its line.
 
+/** Among approvers' names, the host's own prompt. No registered name has a star. */
+export const HOST = "*host";
+
 export interface Clause {
   /** Safe to log. */
   name: string;
@@ -118,7 +121,7 @@ export function compileClauses(documents: readonly PolicyDocument[], warn: Warn)
       message,
     })),
     approvals: section("approvals", ({ by, expires }, { rulesAs }) => ({
-      by,
+      by: by === "host" ? [HOST] : by,
       covers: coverOf(rulesAs),
       lifetimeMs: expires === undefined ? undefined : parseDuration(expires),
     })),

@@ -31,6 +31,7 @@ const BASE = new Environment({ enableOptionalTypes: true, homogeneousAggregateLi
   .registerVariable("tool", "string")
   .registerVariable("agent", "string")
   .registerVariable("conversation", "dyn")
+  .registerVariable("subject", "dyn")
   .registerVariable("now", "google.protobuf.Timestamp")
   .registerFunction(`string.${RENAMED.matches}(string): bool`, (text: string, source: string) =>
     patterns.memo(source).test(text),

@@ -1,10 +1,11 @@
 import { stat } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
+import type { Lookup } from "../client/gateway-api.js";
 import { exchange, httpUrl, inTime } from "../client/http.js";
 import { textOf } from "../crypto/bytes.js";
 import { quote, within } from "../errors.js";
 import { readText } from "../keyfile/files.js";
-import { type Json, type JsonObject, parseJsonText, toJson } from "../receipt/json.js";
+import { canonical, type Json, type JsonObject, parseJsonText, toJson } from "../receipt/json.js";
 import { at, invalid, type PolicyDocument } from "./document.js";
 import { compile, fromValue, toValue, type Value, type Variables } from "./expression.js";
 import type { FactSource } from "./schema.js";
@@ -19,8 +20,18 @@ const MAX_REPLY_BYTES = 16 << 20;
 export type FactFunction = (values: JsonObject) => unknown;
 export type FactFunctions = Readonly<Record<string, FactFunction>>;
 
+/** The caller has yet to supply what a tool answers. */
+export class LookupNeeded extends Error {
+  readonly lookup: Pick<Lookup, "tool" | "args">;
+
+  constructor(tool: string, args: JsonObject) {
+    super(tool);
+    this.lookup = { tool, args };
+  }
+}
+
 export interface Fact {
-  lookUp(variables: Variables): Promise<Value>;
+  lookUp(variables: Variables, lookups: readonly Lookup[] | undefined): Promise<Value>;
   /** The file or the function that it rests on. */
   file?: string;
   function?: string;
@@ -43,11 +54,15 @@ export function compileFact(
     );
 
   return at(document, path, (): Fact => {
-    const { value, file, url, function: called } = source;
+    const { value, file, url, tool } = source;
+    // A program can stand in for a tool.
+    const called =
+      source.function ?? (tool !== undefined && Object.hasOwn(functions, tool) ? tool : undefined);
     if (!/^[A-Za-z_]\w*$/.test(name)) throw invalid("a fact's name has only letters, digits and underscores");
-    if ([value, file, url, called].filter((each) => each !== undefined).length !== 1)
-      throw invalid("give one of value, file, url and function");
-    if (source.with && (url ?? called) === undefined) throw invalid("with goes with a url or a function");
+    if ([value, file, url, source.function, tool].filter((each) => each !== undefined).length !== 1)
+      throw invalid("give one of value, file, url, function and tool");
+    if (source.with && (url ?? called ?? tool) === undefined)
+      throw invalid("with goes with a url, a function or a tool");
     if (source.tokenEnv !== undefined && url === undefined) throw invalid("tokenEnv goes with a url");
 
     if (file !== undefined) return fromFile(resolve(dirname(document.file), file));
@@ -65,9 +80,22 @@ export function compileFact(
         },
       };
     }
+    if (tool !== undefined)
+      return {
+        lookUp: (variables, lookups) =>
+          Promise.resolve(toValue(answerOf(tool, valuesOf(variables), lookups))),
+      };
     const constant = Promise.resolve(toValue(value as Json));
     return { lookUp: () => constant };
   });
+}
+
+function answerOf(tool: string, args: JsonObject, lookups: readonly Lookup[] | undefined): Json {
+  if (!lookups) throw invalid(`only the MCP proxy can call ${tool}, and only before a call`);
+  const found = lookups.find((each) => each.tool === tool && canonical(each.args) === canonical(args));
+  if (!found) throw new LookupNeeded(tool, args);
+  if (found.error !== undefined) throw invalid(found.error);
+  return found.result ?? null;
 }
 
 function fromFile(file: string): Fact {

@@ -89,8 +89,8 @@ export class Policy {
     return this.#rules.mode;
   }
 
-  /** Permission rules, then conditions, which can only narrow what those allow, then limits and approvers. */
-  async judge(subject: Subject & { cwd: string }): Promise<Ruling> {
+  /** Permission rules, then conditions, which can only narrow what those allow, then limits and approvers. It may throw `LookupNeeded`. */
+  async judge(subject: Subject & { cwd: string }, isEscalated = false): Promise<Ruling> {
     const call = inspect(subject);
     const { decision: permitted, rule, ground: code, reason } = this.#permissions.decide(call);
     const name = rule ? present(this.#rules.names.get(rule)) : code;
@@ -108,6 +108,17 @@ export class Policy {
         const failed = groundOf("condition", condition.name, message);
         if (otherwise === "deny" || this.mode === "dontAsk") return denial(failed);
         if (decision === "allow") [decision, ground] = ["ask", failed];
+      }
+
+      if (isEscalated && decision === "allow") {
+        ground = {
+          code: "escalated",
+          name: "escalated",
+          rule: null,
+          reason: "The agent's host asks for approval.",
+        };
+        if (this.mode === "dontAsk") return denial(ground);
+        decision = "ask";
       }
 
       const charges = await this.#charges(call, scope);
@@ -157,6 +168,11 @@ export class Policy {
       if (error instanceof Unevaluated) return error.ground;
       throw error;
     }
+  }
+
+  /** Whether the permission rules deny a tool of MCP's kind, whatever its arguments. */
+  denies(tool: string): boolean {
+    return this.#permissions.decide(inspect({ tool, args: {}, cwd: "/" })).decision === "deny";
   }
 
   /** When a charge made at `time` stops counting, if there is such a limit. */

@@ -55,8 +55,11 @@ const Fact = v.strictObject({
     about("An address that answers a GET with JSON. {name} takes a value from with.", v.string()),
   ),
   function: v.optional(about("A function that the program gives to openGateway.", v.string())),
+  tool: v.optional(
+    about("A tool that only reads, such as mcp__shop__get_order, which the MCP proxy calls.", v.string()),
+  ),
   with: v.optional(
-    about("CEL expressions, whose values go to the url or function.", v.record(v.string(), Expression)),
+    about("CEL expressions, whose values go to the url, function or tool.", v.record(v.string(), Expression)),
   ),
   tokenEnv: v.optional(about("The environment variable that holds the url's bearer token.", v.string())),
 });
@@ -96,8 +99,8 @@ const ResultCheck = v.strictObject({
 const Approval = v.strictObject({
   ...selection,
   by: about(
-    "Approvers' names, as registered in the ledger.",
-    v.pipe(v.array(v.string()), v.minLength(1, "must not be empty")),
+    "Approvers' names, as registered in the ledger; or host, for the prompt of the agent's own host.",
+    v.union([v.pipe(v.array(v.string()), v.minLength(1, "must not be empty")), v.literal("host")]),
   ),
   expires: v.optional(
     about("The time from the request until it can no longer run. The default is 24h.", Duration),

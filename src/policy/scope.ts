@@ -1,8 +1,9 @@
+import type { Lookup } from "../client/gateway-api.js";
 import { CounterfoilError, failureOf, messageOf, present, quote } from "../errors.js";
 import { canonical, type Json, type JsonObject } from "../receipt/json.js";
 import type { Clause } from "./clauses.js";
 import { composed, type Expression, toValue, type Value, type Variables } from "./expression.js";
-import type { Fact } from "./facts.js";
+import { type Fact, LookupNeeded } from "./facts.js";
 import { type Ground, groundOf } from "./ground.js";
 
 export interface Subject {
@@ -10,6 +11,8 @@ export interface Subject {
   tool: string;
   args: JsonObject;
   conversation?: string | undefined;
+  subject?: string | undefined;
+  lookups?: readonly Lookup[] | undefined;
   /** Unix milliseconds. */
   now: number;
 }
@@ -68,8 +71,12 @@ export class Scope {
       this.#hasLookedUp = true;
       try {
         if (!this.#facts.has(name))
-          this.#facts.set(name, await present(this.#sources.get(name)).lookUp(variables));
+          this.#facts.set(
+            name,
+            await present(this.#sources.get(name)).lookUp(variables, this.#subject.lookups),
+          );
       } catch (cause) {
+        if (cause instanceof LookupNeeded) throw cause;
         throw new CounterfoilError("usage", `the fact ${quote(name)} is not to be had: ${messageOf(cause)}`, {
           cause,
         });
@@ -85,13 +92,14 @@ export class Scope {
   }
 
   #gather(): Variables {
-    const { agent, tool, args, conversation = null, now } = this.#subject;
+    const { agent, tool, args, conversation = null, subject = null, now } = this.#subject;
     const returned = this.#returned;
     return {
       agent,
       tool,
       args: toValue(args),
       conversation,
+      subject,
       now: new Date(now),
       facts: this.#facts,
       ...(returned && {

@@ -7,6 +7,7 @@ import type { Gateway } from "../gateway/gateway.js";
 import { readText } from "../keyfile/files.js";
 import { tokenHash } from "../receipt/control.js";
 import { digestOf } from "../receipt/json.js";
+import { shaped } from "../receipt/shape.js";
 import { createGatewayApp, type GatewayListenOptions } from "./gateway-app.js";
 import { isLoopback, listen, type RunningServer } from "./listen.js";
 
@@ -47,8 +48,8 @@ export async function serveGateway(
     url: "/v1/calls",
     summary: "Authorize a call. Run the tool only on a 200 whose decision is allow",
     body: api.Call,
-    reply: api.Authorization,
-    handle: ({ body }) => gateway.authorize(body as api.Call),
+    reply: api.Answer,
+    handle: ({ body }) => gateway.consult(body as api.Call),
   });
   /** A client whose reply was lost reports again. */
   const released = new LRUCache<string, api.Release>({ max: 10_000 });
@@ -63,6 +64,15 @@ export async function serveGateway(
       released.set(key, release);
       return release;
     },
+  });
+  route({
+    url: "/v1/denied-tools",
+    summary: "Those of these MCP tools that the permission rules deny, whatever the arguments",
+    body: api.ToolNames,
+    reply: api.ToolNames,
+    handle: async ({ body }) => ({
+      tools: await gateway.deniedTools(shaped(api.ToolNames, body, "the list", "usage").tools),
+    }),
   });
   route({
     url: "/v1/requests/:id",

@@ -6,7 +6,6 @@ import fc from "fast-check";
 import { expect, test, vi } from "vitest";
 import {
   ApproverClient,
-  CallRefused,
   connectGateway,
   CounterfoilError,
   digest,
@@ -117,7 +116,7 @@ test("on a disk that fills, no call runs unrecorded, and the gateway goes on onc
       tool: "pay",
       args: { padding: randomBytes(20_000).toString("base64") },
     });
-    if (answer.decision !== "allow") throw new CallRefused(answer);
+    if (answer.decision !== "allow") throw new Error(answer.reason);
     ran.push(answer.receipt);
   }
 
