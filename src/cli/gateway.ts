@@ -1,5 +1,5 @@
 import { dirname } from "node:path";
-import { failureOf } from "../errors.js";
+import { CounterfoilError, failureOf } from "../errors.js";
 import { createFolder, gatewayPaths, readFolder } from "../gateway/folder.js";
 import { GATEWAY_NOTICE_LEVELS } from "../gateway/notices.js";
 import { replaceFile } from "../keyfile/files.js";
@@ -51,10 +51,26 @@ interface ServeOptions extends FolderOptions, Omit<ListenFlags, "host"> {
   approverHost: string;
   approverUrl?: string;
   webhook?: string;
+  ledger?: string;
 }
 
 export async function serve(options: ServeOptions): Promise<void> {
   const stopped = untilSignal();
+  const ledger = options.ledger === undefined ? undefined : await runOwnLedger(options.ledger, options.dir);
+  // The ledger outlasts the gateway, to take its last receipts.
+  await serveUntil(stopped, options).finally(ledger?.close);
+}
+
+/** At the address where the gateway will look for it. */
+async function runOwnLedger(dir: string, gatewayDir: string) {
+  const { url } = (await readFolder(gatewayDir)).settings;
+  const [, port] = /^http:\/\/(?:127\.0\.0\.1|localhost):(\d+)\/?$/.exec(url) ?? [];
+  if (port === undefined)
+    throw new CounterfoilError("usage", `--ledger serves on loopback, and this gateway's ledger is at ${url}; run that with "counterfoil serve"`);
+  return (await import("./serve.js")).runLedger(dir, { port: Number(port) });
+}
+
+async function serveUntil(stopped: Promise<void>, options: ServeOptions): Promise<void> {
   const { dir, port, approverPort = port && port + 1, agentFile = gatewayPaths(dir).agentFile } = options;
   const listening = await readListening({ ...options, port: approverPort, host: options.approverHost });
   const [{ Gateway }, { serveGateway }, { serveApprovers }] = await Promise.all([

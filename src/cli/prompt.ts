@@ -33,10 +33,10 @@ export function askLine(prompt: string, { unseen = false } = {}): Promise<string
 }
 
 /** From the environment, or typed unseen, or one line of piped input. Never an argument, which `ps` would show. */
-export async function askPassphrase({ twice = false } = {}): Promise<string> {
+export async function askPassphrase({ twice = false, prompt = "Passphrase" } = {}): Promise<string> {
   const given = process.env.COUNTERFOIL_PASSPHRASE;
   if (given) return given;
-  const passphrase = await askLine("Passphrase: ", { unseen: true });
+  const passphrase = await askLine(`${prompt}: `, { unseen: true });
   if (!passphrase)
     throw new CounterfoilError("usage", "no passphrase: type one, or set COUNTERFOIL_PASSPHRASE");
   if (twice && process.stdin.isTTY && (await askLine("Again: ", { unseen: true })) !== passphrase)

@@ -6,6 +6,7 @@ import { NOTICE_LEVELS } from "../ledger/notices.js";
 import { pathsIn } from "../ledger/paths.js";
 import type { WitnessTiming } from "../ledger/witness-link.js";
 import { shellWord } from "../rules/mend.js";
+import type { ListenOptions, RunningServer } from "../server/listen.js";
 import { type ListenFlags, localUrl, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
 import { type CommonOptions, DEFAULT_DIR } from "./inputs.js";
 import { count, report, table } from "./output.js";
@@ -38,31 +39,16 @@ export async function serve(options: ServeOptions): Promise<void> {
   // The checking threads already fill every core, so the collector's helper threads would only take turns with them.
   setFlagsFromString("--no-parallel-scavenge");
   const listening = await readListening(options);
-  const [{ isLoopback }, { serveLedger }] = await Promise.all([
-    import("../server/listen.js"),
-    import("../server/serve.js"),
-  ]);
+  const { isLoopback } = await import("../server/listen.js");
   const { dir = DEFAULT_DIR, host } = options;
 
   // Only for a first try. A named folder that is absent may be a volume that failed to mount.
   const isFirstRun = options.dir === undefined && !existsSync(dir) && isLoopback(host);
   if (isFirstRun) await initLedger(dir);
 
-  const ledger = await openLedger(dir, {
-    onNotice: (message, event) => log(NOTICE_LEVELS[event], event, message),
-    witnessTiming: timingOf(options),
-  });
+  const { ledger, url, close } = await runLedger(dir, listening, timingOf(options));
   try {
-    const server = await serveLedger(ledger, {
-      ...listening,
-      onError: logError,
-      onShedding: (code, source) =>
-        log("warn", code, `turning requests away as ${code}, the last from ${source}`),
-    });
-    try {
-      const { url } = server;
       const paths = pathsIn(dir);
-      await writeFile(paths.url, `${localUrl(url)}\n`);
       const { origin, size } = ledger.reads.head;
       report(options, { url, origin, tree_size: size, trust: paths.trust }, [
         ...(isFirstRun ? [`Created a new ledger in ${dir}`] : []),
@@ -88,11 +74,34 @@ export async function serve(options: ServeOptions): Promise<void> {
       logStart(`serving ${origin} on ${url}`, { url, origin, tree_size: size });
       await stopped;
       log("info", "stopping", "answering the requests under way, then stopping");
-    } finally {
-      await server.close();
-    }
   } finally {
-    await ledger.close();
+    await close();
+  }
+}
+
+/** Opens a ledger and serves it, with its notices in the log. */
+export async function runLedger(dir: string, listening: ListenOptions, witnessTiming?: Partial<WitnessTiming>) {
+  const { serveLedger } = await import("../server/serve.js");
+  const ledger = await openLedger(dir, { onNotice: (message, event) => log(NOTICE_LEVELS[event], event, message), witnessTiming });
+  let server: RunningServer | undefined;
+  async function close(): Promise<void> {
+    try {
+      await server?.close();
+    } finally {
+      await ledger.close();
+    }
+  }
+  try {
+    server = await serveLedger(ledger, {
+      ...listening,
+      onError: logError,
+      onShedding: (code, source) => log("warn", code, `turning requests away as ${code}, the last from ${source}`),
+    });
+    await writeFile(pathsIn(dir).url, `${localUrl(server.url)}\n`);
+    return { ledger, url: server.url, close };
+  } catch (error) {
+    await close();
+    throw error;
   }
 }
 
