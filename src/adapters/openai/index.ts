@@ -1,0 +1,1 @@
+export { type GuardedTools, guardTools, type GuardToolsOptions } from "./tools.js";
