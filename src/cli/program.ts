@@ -1,6 +1,7 @@
 import { Command, Option } from "commander";
 import { VERSION } from "../version.js";
 import { addGatewayCommands } from "./gateway-program.js";
+import { addHookCommands } from "./hook-program.js";
 import {
   adminCommand,
   command,
@@ -160,6 +161,7 @@ export function buildProgram(): Command {
     .action(lazily(() => import("./audit.js"), "audit"));
 
   addGatewayCommands(program);
+  addHookCommands(program);
 
   const trusting = () => import("./trust.js");
   const trust = program.command("trust").description("change the witnesses in a trust file");
