@@ -149,7 +149,7 @@ test("a call that outlasts its deadline runs on an identical retry, under one ap
     await fire(eventsOf("c", command).post());
   }
   expect(gistOf(await journal()).join(" ")).toBe(
-    "ask allow cancelled ask approval allow success approval allow success",
+    "ask allow cancelled ask approval allow success approval allow cancelled allow success",
   );
 });
 

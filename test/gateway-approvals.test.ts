@@ -218,7 +218,9 @@ describe("an approval", () => {
     const waiting = codeOf(refund(FIFTY, { waitMs: 60_000 }));
     await desk.approve(await until(async () => at(await desk.as().list(), 0).id));
     expect([await waiting, run.mock.calls.length]).toEqual(["guardrail", 0]);
-    expect(gistOf(await journal()).join(" ")).toBe("ask approval allow cancelled ask approval allow cancelled");
+    expect(gistOf(await journal()).join(" ")).toBe(
+      "ask approval allow cancelled ask approval allow cancelled",
+    );
   });
 
   test("waits for the ledger, and stays good meanwhile", async () => {
@@ -571,7 +573,9 @@ describe("over HTTP", () => {
     await expect(remote.report(call, { outcome: "success", result: 2 })).rejects.toMatchObject({
       code: "not_found",
     });
-    expect(await journal()).toHaveLength(2);
+    await remote.authorize({ tool: "look", id: call });
+    expect(await remote.report(call, { outcome: "success", result: 1 })).not.toEqual(release);
+    expect(await journal()).toHaveLength(4);
   });
 
   test("a tool does not run if the gateway is down or answers nonsense", async () => {

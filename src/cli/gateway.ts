@@ -66,7 +66,10 @@ async function runOwnLedger(dir: string, gatewayDir: string) {
   const { url } = (await readFolder(gatewayDir)).settings;
   const [, port] = /^http:\/\/(?:127\.0\.0\.1|localhost):(\d+)\/?$/.exec(url) ?? [];
   if (port === undefined)
-    throw new CounterfoilError("usage", `--ledger serves on loopback, and this gateway's ledger is at ${url}; run that with "counterfoil serve"`);
+    throw new CounterfoilError(
+      "usage",
+      `--ledger serves on loopback, and this gateway's ledger is at ${url}; run that with "counterfoil serve"`,
+    );
   return (await import("./serve.js")).runLedger(dir, { port: Number(port) });
 }
 

@@ -32,7 +32,7 @@ export async function install(options: InstallOptions): Promise<void> {
   const handler = {
     type: "command",
     command: process.execPath,
-    args: [join(import.meta.dirname, "main.js"), "hook", ...flags],
+    args: [join(import.meta.dirname, "main.cjs"), "hook", ...flags],
     timeout: hostTimeout(deadlineMs),
     onFailure: "block",
   };

@@ -1,15 +1,13 @@
 #!/usr/bin/env node
+import { hook } from "./hook.js";
 
-// The hook runs twice for each tool call, so it starts before the parser of commands loads. Import nothing here.
+// The hook runs twice for each tool call, so the build joins it with this file as main.cjs, the package's command.
+// Node starts one CommonJS file sooner than a module. All else is loaded when it is asked for.
 const [first, ...rest] = process.argv.slice(2);
 const isHook = first === "hook" && rest[0] !== "install" && !rest.includes("--help") && !rest.includes("-h");
 
-if (isHook) {
-  try {
-    await (await import("./hook.js")).hook(rest);
-  } catch (error) {
-    // With Node's own exit code, the host would run the tool.
-    console.error(error);
-    process.exit(2);
-  }
-} else await import("./run.js");
+(isHook ? hook(rest) : import("./run.js")).catch((error: unknown) => {
+  console.error(error);
+  // With Node's own exit code, a host would run the tool, and a script would take it for a verdict.
+  process.exit(2);
+});

@@ -48,41 +48,48 @@ export async function serve(options: ServeOptions): Promise<void> {
 
   const { ledger, url, close } = await runLedger(dir, listening, timingOf(options));
   try {
-      const paths = pathsIn(dir);
-      const { origin, size } = ledger.reads.head;
-      report(options, { url, origin, tree_size: size, trust: paths.trust }, [
-        ...(isFirstRun ? [`Created a new ledger in ${dir}`] : []),
-        `Listening on ${url}`,
-        ...table(
-          [
-            ["log", `${origin}, ${count(size, "entry", "entries")}`],
-            ["trust file", paths.trust],
-            ...ledger.reads.witnesses.map(({ name, state }) => ["witness", `${name}: ${state}`]),
-          ],
-          "  ",
-        ),
-        ...(ledger.halt
-          ? [`Serving reads only: ${ledger.halt.message}`]
-          : ledger.reads.gatewayKeys().length === 0
-            ? [
-                "Next, register a gateway's key:",
-                "  counterfoil keygen gateway.key",
-                `  counterfoil key add --key gateway.key --name my-agent${dirFlag(options)}`,
-              ]
-            : ["Next, send receipts:", `  counterfoil submit FILE${dirFlag(options)}`]),
-      ]);
-      logStart(`serving ${origin} on ${url}`, { url, origin, tree_size: size });
-      await stopped;
-      log("info", "stopping", "answering the requests under way, then stopping");
+    const paths = pathsIn(dir);
+    const { origin, size } = ledger.reads.head;
+    report(options, { url, origin, tree_size: size, trust: paths.trust }, [
+      ...(isFirstRun ? [`Created a new ledger in ${dir}`] : []),
+      `Listening on ${url}`,
+      ...table(
+        [
+          ["log", `${origin}, ${count(size, "entry", "entries")}`],
+          ["trust file", paths.trust],
+          ...ledger.reads.witnesses.map(({ name, state }) => ["witness", `${name}: ${state}`]),
+        ],
+        "  ",
+      ),
+      ...(ledger.halt
+        ? [`Serving reads only: ${ledger.halt.message}`]
+        : ledger.reads.gatewayKeys().length === 0
+          ? [
+              "Next, register a gateway's key:",
+              "  counterfoil keygen gateway.key",
+              `  counterfoil key add --key gateway.key --name my-agent${dirFlag(options)}`,
+            ]
+          : ["Next, send receipts:", `  counterfoil submit FILE${dirFlag(options)}`]),
+    ]);
+    logStart(`serving ${origin} on ${url}`, { url, origin, tree_size: size });
+    await stopped;
+    log("info", "stopping", "answering the requests under way, then stopping");
   } finally {
     await close();
   }
 }
 
 /** Opens a ledger and serves it, with its notices in the log. */
-export async function runLedger(dir: string, listening: ListenOptions, witnessTiming?: Partial<WitnessTiming>) {
+export async function runLedger(
+  dir: string,
+  listening: ListenOptions,
+  witnessTiming?: Partial<WitnessTiming>,
+) {
   const { serveLedger } = await import("../server/serve.js");
-  const ledger = await openLedger(dir, { onNotice: (message, event) => log(NOTICE_LEVELS[event], event, message), witnessTiming });
+  const ledger = await openLedger(dir, {
+    onNotice: (message, event) => log(NOTICE_LEVELS[event], event, message),
+    witnessTiming,
+  });
   let server: RunningServer | undefined;
   async function close(): Promise<void> {
     try {
@@ -95,7 +102,8 @@ export async function runLedger(dir: string, listening: ListenOptions, witnessTi
     server = await serveLedger(ledger, {
       ...listening,
       onError: logError,
-      onShedding: (code, source) => log("warn", code, `turning requests away as ${code}, the last from ${source}`),
+      onShedding: (code, source) =>
+        log("warn", code, `turning requests away as ${code}, the last from ${source}`),
     });
     await writeFile(pathsIn(dir).url, `${localUrl(server.url)}\n`);
     return { ledger, url: server.url, close };

@@ -78,6 +78,7 @@ export const Authorization = v.variant("decision", [
     decision: v.literal("allow"),
     receipt: Receipt,
     call: described(CallId, "Report the outcome under this."),
+    request: v.optional(described(Id, "The request whose approval it runs under.")),
     resumed: v.optional(
       described(
         v.object({ tool: v.string(), args: AnyObject, cwd: v.optional(v.string()) }),

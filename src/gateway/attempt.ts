@@ -267,7 +267,7 @@ export class Attempt {
     if (earlier) await this.#books.journal.outcome(rows, earlier, { outcome: "unknown" });
     await charge(rows, ruling.charges, started);
     rows.put(RUNNING(call), { ...allowed, started, checks: ruling.checks });
-    return { decision: "allow", receipt: allowed.hash, call } as const;
+    return { decision: "allow", receipt: allowed.hash, call, request: allowed.fields.request_id } as const;
   }
 
   async #deny(rows: Transaction, ground: Ground): Promise<Authorization> {

@@ -61,7 +61,7 @@ export type Tool<Args, Result> = (
 
 /** The two steps, which `Gate` has. */
 interface Steps {
-  authorize(call: Call, options: WaitOptions & { onAsk: () => void }): Promise<Authorization>;
+  authorize(call: Call, options: WaitOptions): Promise<Authorization>;
   report(call: string, outcome: Outcome): Promise<Release>;
 }
 
@@ -93,15 +93,14 @@ export function guard<Args extends object, Result>(
       request,
       cwd: given.args ? cwd : options.cwd,
     };
-    const asking = { hasWaited: false };
-    const answer = await gate.authorize(call, { waitMs, signal, onAsk: () => (asking.hasWaited = true) });
+    const answer = await gate.authorize(call, { waitMs, signal });
     if (answer.decision !== "allow")
       throw new CallRefused({ ...answer, decision: answer.decision === "ask" ? "ask" : "deny" });
 
     const { call: id, resumed } = answer;
     const args = (resumed?.args ?? given.args) as Args;
-    // Stored arguments can be seen only now, and in a wait things change.
-    const stopped = resumed || asking.hasWaited ? await firstTripped(settings.guardrails, args) : undefined;
+    // Stored arguments can be seen only now, and things change while an approver thinks.
+    const stopped = answer.request !== undefined ? await firstTripped(settings.guardrails, args) : undefined;
     if (stopped) await release(id, { outcome: "cancelled", tripped: stopped }, "deny");
     let result;
     try {

@@ -2,7 +2,7 @@ import { LRUCache } from "lru-cache";
 import * as v from "valibot";
 import { described } from "../client/api.js";
 import * as api from "../client/gateway-api.js";
-import { CounterfoilError } from "../errors.js";
+import { CounterfoilError, failureOf } from "../errors.js";
 import type { Gateway } from "../gateway/gateway.js";
 import { readText } from "../keyfile/files.js";
 import { tokenHash } from "../receipt/control.js";
@@ -60,7 +60,11 @@ export async function serveGateway(
     reply: api.Release,
     async handle({ id, body }) {
       const key = digestOf([id, body]);
-      const release = released.get(key) ?? (await gateway.report(id, body as unknown as api.Outcome));
+      const release = await gateway.report(id, body as unknown as api.Outcome).catch((error: unknown) => {
+        const earlier = failureOf(error).code === "not_found" ? released.get(key) : undefined;
+        if (!earlier) throw error;
+        return earlier;
+      });
       released.set(key, release);
       return release;
     },

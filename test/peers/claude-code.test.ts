@@ -227,7 +227,7 @@ test("a silent gateway, endless input, a signal and an exception each exit 2", a
   );
 });
 
-test("it loads four files of its own, and no package", async () => {
+test("it loads one file, and no package", async () => {
   const { cwd, save, read } = await withHook();
   save(
     "spy.mjs",
@@ -236,10 +236,7 @@ test("it loads four files of its own, and no package", async () => {
   );
   const hook = hookIn(cwd, { NODE_OPTIONS: "--no-warnings --loader ./spy.mjs" });
   for (const event of [echo.pre, echo.post()]) expect((await hook(event)).code).toBe(0);
-  const files = ["cli/main.js", "cli/hook.js", "cli/hook-link.js", "adapters/claude/events.js"];
-  expect(new Set(read("loaded").trim().split("\n"))).toEqual(
-    new Set(files.map((file) => pathToFileURL(join(ROOT, "dist", file)).href)),
-  );
+  expect(new Set(read("loaded").trim().split("\n"))).toEqual(new Set([pathToFileURL(CLI).href]));
 });
 
 const SETTINGS = ".claude/settings.json";

@@ -18,8 +18,6 @@ export class Calls {
   readonly #gate: Gate;
   readonly #onAsk: ((request: string) => void) | undefined;
   readonly #started = new LRUCache<string, Started>(REMEMBERED);
-  /** By identity. An "allow" is known to rest on an approval only if the call named its request, so a retry does. */
-  readonly #unanswered = new LRUCache<string, Pick<Call, "request" | "mode">>(REMEMBERED);
 
   constructor(gate: Gate, onAsk?: (request: string) => void) {
     this.#gate = gate;
@@ -50,26 +48,18 @@ export class Calls {
   }
 
   async #authorize(given: Call, options: WaitOptions): Promise<Authorization> {
-    const copy = recordableCall(given);
-    const identity = identityOf(copy);
-    const call = { ...copy, ...this.#unanswered.get(identity) };
-    let { request } = call;
+    const call = recordableCall(given);
     const decided = await this.#gate.authorize(call, {
       ...options,
-      onAsk: (asked) => {
-        request = asked.request;
-        this.#unanswered.set(identity, { request, mode: call.mode });
-        this.#onAsk?.(request);
-      },
+      onAsk: ({ request }) => this.#onAsk?.(request),
     });
-    if (decided.decision !== "ask") this.#unanswered.delete(identity);
     if (decided.decision !== "allow") return decided;
 
     // The host has had its denial by now.
     if (options.signal?.aborted) await this.#report(decided.call, { outcome: "cancelled" });
     options.signal?.throwIfAborted();
     const { conversation, cwd } = call;
-    this.#started.set(decided.call, { conversation, cwd, approved: request && identity });
+    this.#started.set(decided.call, { conversation, cwd, approved: decided.request && identityOf(call) });
     return decided;
   }
 

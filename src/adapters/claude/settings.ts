@@ -46,7 +46,7 @@ export function withHook(
 function isOurs(handler: Json): handler is JsonObject {
   if (!isObject(handler)) return false;
   const words = [handler.command, handler.args].flat().filter((word) => typeof word === "string");
-  return /(\bcounterfoil|\bcli[\\/]main\.js)["']? hook .*--gateway\b/.test(words.join(" "));
+  return /(\bcounterfoil|\bcli[\\/]main\.c?js)["']? hook .*--gateway\b/.test(words.join(" "));
 }
 
 /** Left to itself, `modify` would also lay out the lines beside the new value. */
