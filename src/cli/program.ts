@@ -2,6 +2,7 @@ import { Command, Option } from "commander";
 import { VERSION } from "../version.js";
 import { addGatewayCommands } from "./gateway-program.js";
 import { addHookCommands } from "./hook-program.js";
+import { addMcpCommand } from "./mcp-program.js";
 import {
   adminCommand,
   command,
@@ -162,6 +163,7 @@ export function buildProgram(): Command {
 
   addGatewayCommands(program);
   addHookCommands(program);
+  addMcpCommand(program);
 
   const trusting = () => import("./trust.js");
   const trust = program.command("trust").description("change the witnesses in a trust file");

@@ -102,7 +102,7 @@ export const Answer = v.variant("decision", [
 export const ToolNames = v.strictObject({ tools: v.array(v.string()) });
 
 export const Outcome = v.strictObject({
-  outcome: v.picklist(["success", "error", "cancelled"]),
+  outcome: v.picklist(["success", "error", "cancelled", "unknown"]),
   result: v.optional(described(AnyJson, "What the tool returned, or its error. The default is null.")),
   args: v.optional(described(AnyObject, "What it ran with, if the host may have changed the arguments.")),
   opaque: v.optional(described(v.boolean(), "The result only describes a value that has no JSON form.")),

@@ -1,0 +1,44 @@
+import { randomUUID } from "node:crypto";
+import type { Readable, Writable } from "node:stream";
+import { readLines } from "./lines.js";
+import {
+  BadMessage,
+  CODES,
+  errorResponse,
+  isRequest,
+  MAX_MESSAGE_BYTES,
+  type Message,
+  parseClientMessage,
+} from "./messages.js";
+import { McpProxy, type ProxySettings } from "./proxy.js";
+
+/** Serves one client until its input ends or `stopped` resolves. It throws if the server goes first. */
+export async function serveStdio(
+  settings: ProxySettings,
+  input: Readable,
+  output: Writable,
+  stopped: Promise<void>,
+): Promise<void> {
+  const send = (message: Message | undefined) =>
+    void (message && output.write(`${JSON.stringify(message)}\n`));
+  const proxy = new McpProxy({ ...settings, connection: `mcp-${randomUUID()}` }, send);
+  function onLine(line: string): void {
+    try {
+      const message = parseClientMessage(line);
+      if (isRequest(message)) proxy.answer(message, { send }).then(send, settings.onError);
+      else proxy.tell(message);
+    } catch (error) {
+      if (!(error instanceof BadMessage)) throw error;
+      send(error.response);
+    }
+  }
+  readLines(input, onLine, () =>
+    send(errorResponse(null, CODES.request, `a message may have at most ${MAX_MESSAGE_BYTES >> 20} MiB`)),
+  );
+
+  const ended = new Promise<void>((resolve) => input.on("end", resolve).on("error", () => resolve()));
+  const failure = await Promise.race([proxy.upstream.closed, ended, stopped]);
+  input.destroy();
+  await proxy.close();
+  if (failure) throw failure;
+}

@@ -1,0 +1,114 @@
+import * as v from "valibot";
+import type { OAuthSettings } from "../adapters/mcp/oauth.js";
+import type { ProxySettings } from "../adapters/mcp/proxy.js";
+import { spawnServer } from "../adapters/mcp/spawn.js";
+import { serveStdio } from "../adapters/mcp/stdio.js";
+import { CounterfoilError, quote } from "../errors.js";
+import { connectGateway } from "../gateway/remote.js";
+import { Label } from "../receipt/control.js";
+import { shaped } from "../receipt/shape.js";
+import { type ListenFlags, logError, readListening, untilSignal } from "./daemon.js";
+import { warn } from "./output.js";
+
+// Whatever only HTTP needs is loaded when it is asked for, so that a stdio proxy starts quickly.
+
+interface McpOptions extends Partial<ListenFlags> {
+  gateway: string;
+  name: string;
+  env?: string[];
+  upstream?: string;
+  upstreamTokenEnv?: string;
+  conversation?: string;
+  /** In seconds. */
+  hold: number;
+  issuer?: string;
+  resource?: string;
+  jwks?: string;
+  scope?: string[];
+  auth: boolean;
+}
+
+const usage = (message: string) => new CounterfoilError("usage", message);
+
+export async function run(command: string[], options: McpOptions): Promise<void> {
+  const stopped = untilSignal();
+  const settings: ProxySettings = {
+    connect: await connectorOf(command, options),
+    gate: await connectGateway(options.gateway),
+    server: options.name,
+    holdMs: options.hold * 1000,
+    conversation: shaped(v.optional(Label), options.conversation, "--conversation", "usage"),
+    onError: logError,
+  };
+  const { port, host, tlsCert, tlsKey, behindProxy, issuer, resource, jwks, scope, auth } = options;
+  if (port !== undefined) return serve(settings, { ...options, port }, stopped);
+  if (!auth || [host, tlsCert, tlsKey, behindProxy, issuer, resource, jwks, scope].some(Boolean))
+    throw usage("the options for listening and for OAuth need --port");
+  await serveStdio(settings, process.stdin, process.stdout, stopped);
+}
+
+async function connectorOf(command: string[], options: McpOptions): Promise<ProxySettings["connect"]> {
+  const { upstream, upstreamTokenEnv, env = [] } = options;
+  if (command.length > 0 === (upstream !== undefined))
+    throw usage("give either the server's command, after --, or --upstream");
+  if (upstream === undefined) {
+    if (upstreamTokenEnv !== undefined)
+      throw usage("--upstream-token-env needs --upstream; a command takes --env");
+    return () => spawnServer({ command, env });
+  }
+  const token = upstreamTokenEnv === undefined ? undefined : (process.env[upstreamTokenEnv] ?? "");
+  if (token !== undefined && !/^[!-~]+$/.test(token))
+    throw usage(`the variable ${quote(upstreamTokenEnv ?? "")} holds no token`);
+  const url = urlOf(upstream, "--upstream");
+  if (token !== undefined) await requireTls(url, "--upstream");
+  const { HttpUpstream } = await import("../adapters/mcp/http-upstream.js");
+  return () => new HttpUpstream(url, token);
+}
+
+async function serve(
+  settings: ProxySettings,
+  options: McpOptions & { port: number },
+  stopped: Promise<void>,
+): Promise<void> {
+  const { port, host = "127.0.0.1", behindProxy, auth } = options;
+  const [{ isLoopback }, { serveHttp }, { ResourceServer }] = await Promise.all([
+    import("../server/listen.js"),
+    import("../adapters/mcp/http-server.js"),
+    import("../adapters/mcp/oauth.js"),
+  ]);
+  if (!auth && (!isLoopback(host) || behindProxy))
+    throw usage("--no-auth is only for loopback, with no proxy in front");
+  const listening = await readListening({ ...options, host });
+  const oauth = auth ? await ResourceServer.open(await oauthOf(options)) : undefined;
+  const server = await serveHttp(settings, { ...listening, port }, oauth);
+  warn(`Listening on ${server.url}`);
+  await stopped;
+  await server.close();
+}
+
+async function oauthOf({ issuer, resource, jwks, scope = [] }: McpOptions): Promise<OAuthSettings> {
+  if (issuer === undefined || resource === undefined || jwks === undefined)
+    throw usage("--port needs --issuer, --resource and --jwks, or on loopback --no-auth");
+  urlOf(issuer, "--issuer");
+  urlOf(resource, "--resource");
+  const keys = /^https?:/i.test(jwks) ? await requireTls(urlOf(jwks, "--jwks"), "--jwks") : jwks;
+  const scopes = scope.map((text) => {
+    // The characters of RFC 6749 §3.3, which are safe in a challenge.
+    const [, glob, name] = /^([^=]+)=([!#-[\]-~]+)$/.exec(text) ?? [];
+    if (glob === undefined || name === undefined)
+      throw usage(`--scope is TOOL_GLOB=SCOPE, not ${quote(text)}`);
+    return { glob, scope: name };
+  });
+  return { issuer, resource, jwks: keys, scopes };
+}
+
+function urlOf(text: string, flag: string): URL {
+  if (/^https?:\/\//i.test(text) && URL.canParse(text)) return new URL(text);
+  throw usage(`${flag} is an address that starts with https:// or http://`);
+}
+
+async function requireTls(url: URL, flag: string): Promise<URL> {
+  if (url.protocol === "https:") return url;
+  if ((await import("../server/listen.js")).isLoopback(url.hostname.replace(/^\[(.*)\]$/, "$1"))) return url;
+  throw usage(`${flag} needs https:// beyond loopback, or a credential would cross the network in the clear`);
+}
