@@ -1,39 +1,13 @@
 // Measures what a gateway adds to a call, with a real ledger taking its receipts. docs/performance.md has the method.
 
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { closeSync, fdatasyncSync, mkdtempSync, openSync, rmSync, writeFileSync, writeSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { closeSync, fdatasyncSync, openSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import type * as Counterfoil from "../src/index.js";
-import { pathsIn } from "../src/ledger/paths.js";
-import { initLedger } from "../src/server/index.js";
+import { built, cleanUp, cwd, folderWith, microsecondsSince, ms, serveGateway } from "./gateways.js";
 import { quantile } from "./load.js";
-import { CLI, serve } from "./server.js";
 
-// The build that users run: the loader that reads this file also names every closure, which costs time.
-const built = join(import.meta.dirname, "../dist/index.js");
-const { connectGateway, initGateway, loadSigner, openGateway } = (await import(built)) as typeof Counterfoil;
-
+const { connectGateway, openGateway } = await built<typeof Counterfoil>("index.js");
 const [ROUNDS, CALLS] = [5, 2000];
-const cwd = mkdtempSync(join(tmpdir(), "counterfoil-bench-"));
-const paths = pathsIn(join(cwd, "ledger"));
-await initLedger(join(cwd, "ledger"));
-const ledger = await serve(join(cwd, "ledger"));
-let gateways = 0;
-
-async function folderWith(policy: object): Promise<string> {
-  const agent = `agent-${gateways++}`;
-  writeFileSync(join(cwd, `${agent}.json`), JSON.stringify(policy));
-  const options = { agent, policy: join(cwd, `${agent}.json`), url: ledger.url, trust: paths.trust };
-  const { publicKey: public_key } = await initGateway(join(cwd, agent), options);
-  const key = { public_key, algorithm: "Ed25519", role: "gateway", name: agent } as const;
-  await ledger.client.administer(
-    { type: "ledger.key.v1", action: "add", ...key },
-    await loadSigner(paths.adminKey),
-  );
-  return join(cwd, agent);
-}
 
 /** As many denies as allows, of every kind, and a condition for each tenth. */
 function policyOf(rules: number, more: object = {}): object {
@@ -97,16 +71,9 @@ async function start({ policy, isServed }: Case) {
     const gateway = await openGateway(dir);
     return { gate: gateway, settle: () => gateway.flush(), stop: () => gateway.close() };
   }
-  const child = spawn(process.execPath, [CLI, "gateway", "serve", "--dir", dir, "--port", "0"], {
-    stdio: ["ignore", "pipe", "ignore"],
-  });
-  await once(child.stdout, "data");
-  const stop = async () => child.kill() && once(child, "exit");
-  return { gate: await connectGateway(join(dir, "agent.json")), settle: () => Promise.resolve(), stop };
+  const { agentFile, stop } = await serveGateway(dir);
+  return { gate: await connectGateway(agentFile), settle: () => Promise.resolve(), stop };
 }
-
-const microsecondsSince = (start: number) => (performance.now() - start) * 1000;
-const ms = (microseconds: number) => `${(microseconds / 1000).toFixed(2)} ms`;
 
 function syncMicroseconds(): number {
   const file = openSync(join(cwd, "probe"), "a");
@@ -149,6 +116,5 @@ try {
     );
   }
 } finally {
-  await ledger.stop();
-  rmSync(cwd, { recursive: true });
+  await cleanUp();
 }

@@ -6,7 +6,7 @@ import { LedgerClient, loadSigner } from "../src/index.js";
 import { pathsIn } from "../src/ledger/paths.js";
 import type { Gateways } from "./workload.js";
 
-export const CLI = join(import.meta.dirname, "../dist/cli/main.js");
+export const CLI = join(import.meta.dirname, "../dist/cli/main.cjs");
 
 /** A quorum of 2 of 3 real witnesses, of which one is frozen and never answers. Returns what ends them. */
 export async function addWitnesses(dir: string): Promise<() => void> {

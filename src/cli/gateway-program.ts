@@ -68,6 +68,7 @@ export function addGatewayCommands(program: Command): void {
     .option("--tls-cert <file>", "serve approvers HTTPS with this PEM certificate")
     .option("--tls-key <file>", "the certificate's private key")
     .option("--behind-proxy", "allow approvers plain HTTP beyond loopback, since a proxy provides TLS")
+    .option("--ledger <dir>", "also run this ledger, at the address where the gateway looks for it")
     .addOption(webhookOption("approval is requested or answered"))
     .action(lazily(running, "serve"));
   inFolder("rotate", "change the gateway's key, running or stopped, and strand no receipt")

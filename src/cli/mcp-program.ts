@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { lazily, period, port, repeated } from "./options.js";
+import { command, lazily, period, port, repeated } from "./options.js";
 
 /** With two underscores, or one at the end, a rule for one server could match the tools of another. */
 function serverName(text: string): string {
@@ -10,17 +10,27 @@ function serverName(text: string): string {
   return text;
 }
 
-/** The shape of `mcp`. It has no `--json`, since its standard output is the protocol's. */
+/** The shape of `mcp` and `setup`. The first has no `--json`, since its standard output is the protocol's. */
 export function addMcpCommand(program: Command): void {
   const oauth = (flags: string, help: string) => new Option(flags, help).conflicts("auth");
+  const sandboxing = (flags: string, help: string) => new Option(flags, help).implies({ sandbox: true });
   program
     .command("mcp [command...]")
     .description("put the gateway in front of an MCP server, whose command follows --")
     .requiredOption("--gateway <file>", 'the agent.json that "gateway serve" wrote')
     .requiredOption("--name <server>", "the policy knows its tools as mcp__SERVER__TOOL", serverName)
     .option("--env <name[=value]>", "give the command this variable too; repeatable", repeated)
+    .option("--sandbox", "show the command no network, and no files but the system's and those named below")
+    .addOption(sandboxing("--allow-read <path>", "it may read this; repeatable").argParser(repeated))
     .addOption(
-      new Option("--upstream <url>", "a Streamable HTTP server, in place of a command").conflicts("env"),
+      sandboxing("--allow-write <path>", "it may read and change this; repeatable").argParser(repeated),
+    )
+    .addOption(sandboxing("--allow-network", "it may use the network, all of it"))
+    .addOption(
+      new Option("--upstream <url>", "a Streamable HTTP server, in place of a command").conflicts([
+        "env",
+        "sandbox",
+      ]),
     )
     .option("--upstream-token-env <name>", "the variable that holds that server's bearer token")
     .option(
@@ -46,4 +56,21 @@ export function addMcpCommand(program: Command): void {
     )
     .option("--no-auth", "serve HTTP on loopback with no tokens")
     .action(lazily(() => import("./mcp.js"), "run"));
+
+  command(
+    program,
+    "setup <command...>",
+    "put a ledger, a gateway and an approver in front of an MCP server; give its command after --",
+  )
+    .option("--dir <dir>", "where to create them", ".")
+    .option(
+      "--name <name>",
+      "the server's name in rules and in the client's configuration",
+      serverName,
+      "server",
+    )
+    .option("--approver <name>", "the approver's name in the ledger", "approver")
+    .option("--env <name>", "a variable that the server needs; repeatable", repeated)
+    .option("--ledger-port <port>", "the ledger's port", port, 8962)
+    .action(lazily(() => import("./setup.js"), "setup"));
 }

@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import type { OAuthSettings } from "../adapters/mcp/oauth.js";
 import type { ProxySettings } from "../adapters/mcp/proxy.js";
+import { sandboxed } from "../adapters/mcp/sandbox.js";
 import { spawnServer } from "../adapters/mcp/spawn.js";
 import { serveStdio } from "../adapters/mcp/stdio.js";
 import { CounterfoilError, quote } from "../errors.js";
@@ -16,6 +17,10 @@ interface McpOptions extends Partial<ListenFlags> {
   gateway: string;
   name: string;
   env?: string[];
+  sandbox?: boolean;
+  allowRead?: string[];
+  allowWrite?: string[];
+  allowNetwork?: boolean;
   upstream?: string;
   upstreamTokenEnv?: string;
   conversation?: string;
@@ -54,7 +59,15 @@ async function connectorOf(command: string[], options: McpOptions): Promise<Prox
   if (upstream === undefined) {
     if (upstreamTokenEnv !== undefined)
       throw usage("--upstream-token-env needs --upstream; a command takes --env");
-    return () => spawnServer({ command, env });
+    const {
+      sandbox,
+      allowRead: read = [],
+      allowWrite: write = [],
+      allowNetwork: network = false,
+      gateway: agentFile,
+    } = options;
+    const confined = sandbox ? await sandboxed(command, { read, write, network, agentFile }) : command;
+    return () => spawnServer({ command: confined, env });
   }
   const token = upstreamTokenEnv === undefined ? undefined : (process.env[upstreamTokenEnv] ?? "");
   if (token !== undefined && !/^[!-~]+$/.test(token))
