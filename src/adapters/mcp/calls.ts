@@ -96,14 +96,19 @@ export class Calls {
   }
 
   async #admit(exchange: Exchange, asked: Asked): Promise<Run | Refusal> {
+    const { gate, server } = this.#settings;
     const { tool, call, judged } = asked;
     const permit = exchange.channel.permit ?? (() => undefined);
     const state = exchange.request.params?.requestState;
     if (state !== undefined) {
-      const run = this.#continuations.take(state, digestOf(call), permit);
-      if (run) return run;
-      const reason =
-        "this continues no call that is waiting for input with these arguments; start the call anew";
+      const paused = this.#continuations.find(state, digestOf(call));
+      if (paused) {
+        permit(paused.tool);
+        // The last round is often the one that acts, so it too needs a gateway that is up. This spends nothing.
+        const denied = await gate.deniedTools([qualified(server, paused.tool)]);
+        if (denied.length === 0 && this.#continuations.take(paused)) return paused;
+      }
+      const reason = "no call with these arguments may be continued with this state; start the call anew";
       return this.#authorize(
         exchange,
         { ...call, tripped: { guardrail: "continuation", reason } },
@@ -116,7 +121,6 @@ export class Calls {
       return this.#authorize(exchange, call, tool, judged);
     }
 
-    const { gate, server } = this.#settings;
     const { request } = call.args;
     if (!v.is(Id, request)) return failure(`not run: ${RESUME} needs the id of a request`);
     const resumed = ownTool(server, (await gate.status(request)).tool);

@@ -17,6 +17,7 @@ export interface Run {
 }
 
 interface Paused extends Run {
+  key: string;
   /** The digest of what the client asked for, which it must ask for again. */
   asked: string;
   isEnded?: boolean;
@@ -35,20 +36,20 @@ export class Continuations {
 
   /** Returns the result to give the client. */
   pause({ call, tool, judged }: Run, asked: string, result: JsonObject): JsonObject {
-    const requestState = randomUUID();
-    this.#paused.set(requestState, { call, tool, judged, asked, state: result.requestState });
-    return { ...result, requestState };
+    const key = randomUUID();
+    this.#paused.set(key, { key, call, tool, judged, asked, state: result.requestState });
+    return { ...result, requestState: key };
   }
 
-  /** If `permit` throws, the call stays paused. */
-  take(state: Json, asked: string, permit: (tool: string) => void): Run | undefined {
-    if (typeof state !== "string") return undefined;
-    const paused = this.#paused.get(state);
-    if (paused?.asked !== asked) return undefined;
-    permit(paused.tool);
+  find(state: Json, asked: string): Paused | undefined {
+    const paused = typeof state === "string" ? this.#paused.get(state) : undefined;
+    return paused?.asked === asked ? paused : undefined;
+  }
+
+  /** Only one of those who found it gets it. */
+  take(paused: Paused): boolean {
     paused.isEnded = true;
-    this.#paused.delete(state);
-    return paused;
+    return this.#paused.delete(paused.key);
   }
 
   close(): void {

@@ -35,6 +35,7 @@ const STATUSES = new Map<unknown, number>([
   [CODES.capability, 400],
   [CODES.version, 400],
 ]);
+const FLUSH_MS = 500;
 /** What a timer can count to. */
 const MAX_DELAY_MS = 2 ** 31 - 1;
 
@@ -141,7 +142,10 @@ export async function serveHttp(
       if (!(SESSION_HEADER in request.headers)) return reply.status(405).header("allow", "POST").send();
       const id = sessionIdOf(request);
       const session = sessions.find(id, caller.subject);
-      if (request.method === "GET") return session.listen(streamOf(reply, caller, true));
+      if (request.method === "GET") {
+        session.listen(streamOf(reply, caller, true));
+        return;
+      }
       sessions.end(id);
       return reply.status(204).send();
     },
@@ -151,7 +155,11 @@ export async function serveHttp(
   return {
     url: server.url + PATH,
     async close() {
-      await Promise.all([sessions.close(), server.close()]);
+      const closing = server.close();
+      await sessions.close();
+      // Every request has its answer by now. A connection that a client opened and never used would be waited for.
+      setTimeout(() => app.server.closeAllConnections(), FLUSH_MS).unref();
+      await closing;
     },
   };
 }

@@ -77,12 +77,16 @@ export class HttpUpstream extends Upstream {
   protected start(request: Request): void {
     const stream = new AbortController();
     this.#streams.set(request.id, stream);
+    const { id, method } = request;
     void this.#exchange(request, stream.signal)
-      .then(() => "its reply ended without one", messageOf)
-      .then((why) => {
-        this.#streams.delete(request.id);
-        this.lose(request.id, why);
-      });
+      .then((response) => {
+        const version = response.result?.protocolVersion;
+        if (method === "initialize" && typeof version === "string") this.#headers[VERSION_HEADER] = version;
+        if (method === "tools/list" || response.error?.code === CODES.headers) this.#schemas = undefined;
+        this.receive({ ...response, id });
+      })
+      .catch((error: unknown) => this.lose(id, messageOf(error)))
+      .finally(() => this.#streams.delete(id));
   }
 
   protected cancel(request: Request, notice: Notification): void {
@@ -90,7 +94,7 @@ export class HttpUpstream extends Upstream {
     if (!isSessionless(request)) this.send(notice);
   }
 
-  async #exchange(request: Request, signal: AbortSignal): Promise<void> {
+  async #exchange(request: Request, signal: AbortSignal): Promise<Response> {
     const { id, method } = request;
     await this.#sent;
     const reply = await this.#open("POST", await this.#mirrored(request), signal, request);
@@ -99,15 +103,9 @@ export class HttpUpstream extends Upstream {
     if (method === "initialize" && status === 200 && typeof session === "string")
       this.#headers[SESSION_HEADER] = session;
 
-    const answer = (response: Response) => {
-      const version = response.result?.protocolVersion;
-      if (method === "initialize" && typeof version === "string") this.#headers[VERSION_HEADER] = version;
-      if (method === "tools/list" || response.error?.code === CODES.headers) this.#schemas = undefined;
-      this.receive({ ...response, id });
-    };
     if (!isEventStream(reply)) {
       const body = tryParse(await textOf(reply));
-      if (body && isResponse(body) && (status === 200 || (body.error && body.id === id))) return answer(body);
+      if (body && isResponse(body) && (status === 200 || (body.error && body.id === id))) return body;
       // After a failure of the server's own, or of something on the way, the request may have been acted on.
       if (status < 300 || status >= 500) throw new Error(`it sent HTTP ${status}`);
       const refusal = errorResponse(
@@ -115,16 +113,17 @@ export class HttpUpstream extends Upstream {
         CODES.request,
         `the MCP server refused the request with HTTP ${status}`,
       );
-      return answer(body && isResponse(body) && body.error ? body : refusal);
+      return body && isResponse(body) && body.error ? body : refusal;
     }
 
     const position: Position = { retryMs: RECONNECT_MS };
     for (let stream = reply; isEventStream(stream); stream = await this.#reopen(position, signal)) {
       const response = await this.#readEvents(stream, position, id);
-      if (response) return answer(response);
-      if (position.lastEventId === undefined || isSessionless(request)) return;
+      if (response) return response;
+      if (position.lastEventId === undefined || isSessionless(request)) break;
       await sleep(position.retryMs, undefined, { signal });
     }
+    throw new Error("its reply ended without one");
   }
 
   /** They are made from the body, so they repeat what was judged, whoever made the call and over whatever transport. */
@@ -178,7 +177,10 @@ export class HttpUpstream extends Upstream {
           if (eventId) position.lastEventId = eventId;
           const message = event === "message" ? tryParse(data) : undefined;
           if (!message) return;
-          if (!isResponse(message) || message.id !== id) return this.receive(message, id);
+          if (!isResponse(message) || message.id !== id) {
+            this.receive(message, id);
+            return;
+          }
           resolve(message);
           // Left to end by itself, its connection can be used again.
           stream.setTimeout(ACKNOWLEDGE_MS, () => stream.destroy());

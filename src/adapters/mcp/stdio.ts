@@ -19,8 +19,9 @@ export async function serveStdio(
   output: Writable,
   stopped: Promise<void>,
 ): Promise<void> {
-  const send = (message: Message | undefined) =>
-    void (message && output.write(`${JSON.stringify(message)}\n`));
+  function send(message: Message | undefined): void {
+    if (message) output.write(`${JSON.stringify(message)}\n`);
+  }
   const proxy = new McpProxy({ ...settings, connection: `mcp-${randomUUID()}` }, send);
   function onLine(line: string): void {
     try {

@@ -45,13 +45,21 @@ export class Tasks {
   }
 
   /** For any method under `tasks/`. */
-  async relay(request: Request, forward: () => Promise<Response>): Promise<Response> {
+  async relay(request: Request, forward: (request?: Request) => Promise<Response>): Promise<Response> {
     if (request.method === "tasks/list") return this.#ownOf(await forward());
     const task = this.#find(request.params?.taskId);
     if (!task) return errorResponse(request.id, CODES.params, "there is no such task");
     const response = await forward();
     if (request.method !== "tasks/result")
       return response.result ? { ...response, result: await this.#shown(task, response.result) } : response;
+    if (response.error && !task.isEnded) {
+      // The error may be about this request. A client must not be able to turn a success into a failure on the record.
+      const params = { taskId: request.params?.taskId ?? null };
+      const { result: state = {} } = await forward({ ...request, method: "tasks/get", params });
+      await this.#shown(task, state);
+      if (state.status !== "failed")
+        return errorResponse(request.id, CODES.params, "the server gave no result for this task");
+    }
     const refusal = await this.#settle(task, response);
     return refusal ? refuse(request, refusal) : response;
   }

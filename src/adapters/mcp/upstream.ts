@@ -15,6 +15,8 @@ import {
   withMeta,
 } from "./messages.js";
 
+const OWN_TOKEN = "counterfoil-";
+
 /** The reason of a signal that a client's own cancellation fired. */
 export class Cancelled extends Error {
   override readonly name = "Cancelled";
@@ -71,7 +73,7 @@ export abstract class Upstream {
     const sent = { ...request, id };
     // Sessionless clients share a server, and may choose the same token. In a session, a task's token outlives its request.
     if (isSessionless(request) && metaOf(request).progressToken !== undefined)
-      sent.params = withMeta(request.params, { progressToken: id });
+      sent.params = withMeta(request.params, { progressToken: `${OWN_TOKEN}${id}` });
     const onAbort = () => {
       const reason: unknown = signal?.reason;
       const notice = reason instanceof Cancelled ? reason.notice : undefined;
@@ -128,7 +130,8 @@ export abstract class Upstream {
         params: { ...params, progressToken: metaOf(owner.request).progressToken ?? null },
       });
     } else if (stream === undefined) {
-      this.onMessage(message);
+      const isLate = typeof params?.progressToken === "string" && params.progressToken.startsWith(OWN_TOKEN);
+      if (!isLate) this.onMessage(message);
     } else {
       this.#pending.get(stream)?.onMessage?.(message);
     }
