@@ -7,11 +7,22 @@ import { expect, test, vi } from "vitest";
 import { signReceipt } from "../src/index.js";
 import { createKeyFile } from "../src/keyfile/keys.js";
 import { cliIn } from "./support/cli.js";
-import { tempDir } from "./support/ledger.js";
+import { socketTo } from "./support/http.js";
+import { startLedger, tempDir } from "./support/ledger.js";
 import { at, bytesOf, call, chainOf, testKey } from "./support/receipts.js";
 import { serveWith } from "./support/serve.js";
 import { LOG_KEY } from "./support/tile-log.js";
 import { has, parse } from "./support/work.js";
+
+test("a connection that was never used does not hold up a stop", async () => {
+  const { url, stop } = await startLedger();
+  const socket = socketTo(url);
+  await once(socket, "connect");
+  vi.useFakeTimers({ toFake: ["setTimeout"] });
+  await stop().finally(() => vi.useRealTimers());
+  await once(socket.resume(), "close");
+  expect(socket.bytesRead).toBe(0);
+});
 
 test("serve creates the default folder, and prints its address and the next step but no secret", async () => {
   const { server, paths, cwd } = await serveWith([]);

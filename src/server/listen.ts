@@ -71,6 +71,10 @@ export async function listen(
   { port, host = "127.0.0.1", tls }: ListenOptions & { port: number },
   flags = "--port or --host",
 ): Promise<RunningServer> {
+  const sockets = new Set<Socket>();
+  app.server.on("connection", (socket: Socket) =>
+    sockets.add(socket.once("close", () => sockets.delete(socket))),
+  );
   await app.ready();
   try {
     await app.listen({ port, host });
@@ -85,8 +89,11 @@ export async function listen(
   return {
     url: `${tls ? "https" : "http"}://${isIPv6(host) ? `[${host}]` : host}:${bound.port}`,
     async close() {
-      // A connection that is busy now stays open after its answer, and would be waited for.
-      const sweep = setInterval(() => app.server.closeIdleConnections(), 20);
+      // A connection that is busy now stays open after its answer, and would be waited for. So would one never used.
+      const sweep = setInterval(() => {
+        app.server.closeIdleConnections();
+        for (const socket of sockets) if (socket.bytesRead === 0) socket.destroy();
+      }, 20);
       const deadline = setTimeout(() => app.server.closeAllConnections(), DRAIN_MS);
       await app.close();
       clearInterval(sweep);

@@ -35,7 +35,6 @@ const STATUSES = new Map<unknown, number>([
   [CODES.capability, 400],
   [CODES.version, 400],
 ]);
-const FLUSH_MS = 500;
 /** What a timer can count to. */
 const MAX_DELAY_MS = 2 ** 31 - 1;
 
@@ -157,8 +156,6 @@ export async function serveHttp(
     async close() {
       const closing = server.close();
       await sessions.close();
-      // Every request has its answer by now. A connection that a client opened and never used would be waited for.
-      setTimeout(() => app.server.closeAllConnections(), FLUSH_MS).unref();
       await closing;
     },
   };
