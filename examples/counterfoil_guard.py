@@ -76,6 +76,8 @@ class Gateway:
         """
         if function is None:
             return functools.partial(self.guard, name=name, wait=wait, raises=raises)
+        if not callable(function):
+            raise TypeError('give a tool\'s name by keyword: @gateway.guard(name="refund")')
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("a generator cannot be guarded: it would run after its outcome was reported")
         tool = name or function.__name__
@@ -85,7 +87,11 @@ class Gateway:
         async def run(judged):
             args, kwargs = _spread(signature, judged)
             result = function(*args, **kwargs)
-            return await result if is_async else result
+            result = await result if is_async else result
+            if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+                getattr(result, "close", lambda: None)()
+                raise TypeError("its work would be done after its outcome was reported; guard the function that does it")
+            return result
 
         async def do(exchange, undo=None):
             try:

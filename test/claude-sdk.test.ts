@@ -5,7 +5,7 @@ import { claudeAdapter, type ClaudeOptions } from "../src/adapters/claude/index.
 import type { Gate } from "../src/gateway/gate.js";
 import { connectGateway } from "../src/index.js";
 import { eventsOf, permission, requestIn, withServedGateway } from "./support/claude.js";
-import { gistOf } from "./support/gateway.js";
+import { gistOf, withGateway } from "./support/gateway.js";
 import { at } from "./support/receipts.js";
 import { has } from "./support/work.js";
 
@@ -107,6 +107,21 @@ test("a withheld result is replaced in its tool's own shape, and a withheld erro
   expect(await fire(post())).toMatchObject({
     hookSpecificOutput: { updatedToolOutput: { stdout: has("may not have recorded") } },
   });
+});
+
+test("two sessions that use one id keep their own outcomes and checks", async () => {
+  const results = [{ name: "none", for: "Read", require: "false" }];
+  const { gateway, journal } = await withGateway({ permissions: { allow: ["Read", "look"] }, results });
+  const { hooks } = claudeAdapter(gateway);
+  const { signal } = new AbortController();
+  const [read, look] = [eventsOf("same", { file_path: "a" }, "Read"), eventsOf("same", {}, "look")];
+  const replies = [];
+  for (const event of [read.pre, { ...look.pre, session_id: "other" }, read.post("SECRET")])
+    replies.push(await hooks[event.hook_event_name][0]?.hooks[0]?.(event, "same", { signal }));
+  expect([replies[2], (await journal())[2]]).toMatchObject([
+    { decision: "block" },
+    { tool_name: "Read", outcome: "success" },
+  ]);
 });
 
 test("canUseTool asks for a signed approval, and not for one that this very call has", async () => {

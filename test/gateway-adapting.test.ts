@@ -1,6 +1,8 @@
 import { expect, test, vi } from "vitest";
 import { type Authorization, digest, type JsonObject } from "../src/index.js";
 import { approversOf, gistOf, withGateway } from "./support/gateway.js";
+import { gate } from "./support/ledger.js";
+import { until } from "./support/witness.js";
 import { has } from "./support/work.js";
 
 // What adapters ask of a gateway, beyond a plain call.
@@ -44,13 +46,18 @@ test("an escalated call asks though it is allowed, and is still denied where it 
 });
 
 test("preparing opens one request under the given id, and spends nothing", async () => {
-  const { gateway, journal } = await withGateway({ permissions: { allow: ["look"], deny: ["drop"] } });
+  const { gateway, journal } = await withGateway({
+    permissions: { allow: ["look"], deny: ["drop"] },
+    limits: [{ name: "l", for: "full", max: 1, window: "1h" }],
+  });
+  await gateway.authorize({ tool: "full", mode: "prompt" });
   const request = "a".repeat(32);
   expect([
     await gateway.prepare({ tool: "look", request }),
     await gateway.prepare({ tool: "drop", request }),
-    await journal(),
-  ]).toEqual([undefined, undefined, []]);
+    await gateway.prepare({ tool: "full", request }),
+    (await journal()).length,
+  ]).toEqual([undefined, undefined, undefined, 1]);
   const call = { tool: "pay", args: { n: 1 } };
   for (const id of [request, request, "b".repeat(32)])
     expect(requestIn(await gateway.prepare({ ...call, request: id }))).toBe(request);
@@ -98,8 +105,32 @@ test("arguments that changed are recorded as they ran, and an id that is used ag
     [true, false],
   ]);
   expect((await cli("gateway show --conversation c")).stdout).toMatch(
-    /success pay\n +arguments +\{"a":1,"b":3\}/,
+    /success pay, with other arguments than were decided on\n +arguments +\{"a":1,"b":3\}/,
   );
+});
+
+test("a result is checked by the arguments that it came from", async () => {
+  const results = [{ name: "private", for: "Read(/private/**)", require: "false" }];
+  const { gateway, cwd } = await withGateway({ permissions: { allow: ["Read"] }, results });
+  await gateway.authorize({ tool: "Read", args: { file_path: "public" }, cwd, id: "read" });
+  const release = await gateway.report("read", { outcome: "success", args: { file_path: "private/notes" } });
+  expect(release.withheld?.rule).toBe("results.private");
+});
+
+test("a caller that gives up is not kept waiting, and what is allowed too late is recorded as cancelled", async () => {
+  const slow = gate();
+  const conditions = [{ name: "slow", for: "pay", require: "facts.slow" }];
+  const policy = { permissions: { allow: ["pay"] }, facts: { slow: { function: "slow" } }, conditions };
+  const { gateway, journal } = await withGateway(policy, {
+    facts: { slow: () => slow.pass().then(() => true) },
+  });
+  const stop = new AbortController();
+  const deciding = gateway.authorize({ tool: "pay" }, { signal: stop.signal });
+  await slow.reached;
+  stop.abort("enough");
+  await expect(deciding).rejects.toBe("enough");
+  slow.open();
+  await until(async () => expect(gistOf(await journal())).toEqual(["allow", "cancelled"]));
 });
 
 test("a fact from a tool is asked of the caller once, and without an answer the call is denied", async () => {

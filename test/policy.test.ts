@@ -107,6 +107,10 @@ describe("loading", () => {
     ["facts:\n  f: {value: 1, file: x}\n", "line 2: facts.f: give one of"],
     ["facts:\n  f: {url: 'http://{h}/x', with: {h: args.h}}\n", "host must be fixed"],
     ["facts:\n  f: {url: 'http://127.0.0.1/{id}'}\n", "no value for {id}"],
+    [
+      "facts:\n  f: {tool: mcp__a__b}\nresults:\n  - {name: r, for: a, require: facts.f}\n",
+      "only before the call",
+    ],
     ["# nothing\n", "is empty"],
     ["[Bash]\n", "is not a JSON or YAML object"],
     [`# ${"x".repeat(1 << 20)}`, "is over 1 MiB"],

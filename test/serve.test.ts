@@ -18,9 +18,11 @@ test("a connection that was never used does not hold up a stop", async () => {
   const { url, stop } = await startLedger();
   const socket = socketTo(url);
   await once(socket, "connect");
+  const closed = once(socket.resume(), "close");
+  // The deadline that would end it anyway never comes.
   vi.useFakeTimers({ toFake: ["setTimeout"] });
   await stop().finally(() => vi.useRealTimers());
-  await once(socket.resume(), "close");
+  await closed;
   expect(socket.bytesRead).toBe(0);
 });
 

@@ -110,6 +110,11 @@ function account({ receipt, record }: Kept): string[] {
   if (receipt.type === APPROVAL)
     return [`${said("approved_at")}  approved by ${said("approver_id")}, until ${said("expires_at")}`];
   const isDecision = receipt.type === DECISION;
+  const remark = receipt.args_changed
+    ? ", with other arguments than were decided on"
+    : receipt.code === "host_prompt"
+      ? ", left to the host's own prompt"
+      : "";
   const cells = {
     arguments: record && (isDecision || receipt.args_changed) ? canonical(record.arguments) : undefined,
     in: isDecision ? record?.cwd : undefined,
@@ -121,7 +126,7 @@ function account({ receipt, record }: Kept): string[] {
     note: record ? undefined : "its values are past the retention period",
   };
   return [
-    `${said("timestamp")}  ${said("decision") ?? said("outcome")} ${said("tool_name")}`,
+    `${said("timestamp")}  ${said("decision") ?? said("outcome")} ${said("tool_name")}${remark}`,
     ...table(
       Object.entries(cells).flatMap(([name, value]) => (value === undefined ? [] : [[name, value]])),
       "    ",

@@ -8,7 +8,7 @@ import { pathsIn } from "../ledger/paths.js";
 import { registerCommand, shellWord } from "../rules/mend.js";
 import { locate } from "./connect.js";
 import { type ListenFlags, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
-import { type CommonOptions, DEFAULT_DIR } from "./inputs.js";
+import { type CommonOptions, DEFAULT_DIR, readTrust } from "./inputs.js";
 import { count, EXIT, report, table, warn } from "./output.js";
 import { askPassphrase } from "./prompt.js";
 
@@ -63,7 +63,12 @@ export async function serve(options: ServeOptions): Promise<void> {
 
 /** At the address where the gateway will look for it. */
 async function runOwnLedger(dir: string, gatewayDir: string) {
-  const { url } = (await readFolder(gatewayDir)).settings;
+  const {
+    settings: { url },
+    origin,
+  } = await readFolder(gatewayDir);
+  if (!(await readTrust(pathsIn(dir).trust)).logs.some(({ key }) => key.name === origin))
+    throw new CounterfoilError("usage", `${dir} is not the ledger ${origin}, which this gateway writes to`);
   const [, port] = /^http:\/\/(?:127\.0\.0\.1|localhost):(\d+)\/?$/.exec(url) ?? [];
   if (port === undefined)
     throw new CounterfoilError(
@@ -104,7 +109,9 @@ async function serveUntil(stopped: Promise<void>, options: ServeOptions): Promis
     });
     servers.push(approvers);
     const { url, token } = agents;
-    await replaceFile(agentFile, [`${JSON.stringify({ url, token })}\n`], { mode: 0o600 });
+    await replaceFile(agentFile, [`${JSON.stringify({ url, token, ...gateway.offLimits })}\n`], {
+      mode: 0o600,
+    });
 
     const { policyId, folder } = gateway;
     const facts = { url, approver_url: approvers.url, agent: folder.settings.agent, policy_id: policyId };

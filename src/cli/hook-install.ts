@@ -2,8 +2,9 @@ import { existsSync } from "node:fs";
 import { mkdir, readFile, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { DEADLINE_MS, hostTimeout } from "../adapters/claude/events.js";
-import { withHook } from "../adapters/claude/settings.js";
+import { mentionsHook, withHook } from "../adapters/claude/settings.js";
 import { CounterfoilError, ifGone, messageOf, within } from "../errors.js";
+import { readAgentFile } from "../gateway/remote.js";
 import { replaceFile } from "../keyfile/files.js";
 import { deadlineOf } from "./hook.js";
 import { report, warn } from "./output.js";
@@ -38,6 +39,13 @@ export async function install(options: InstallOptions): Promise<void> {
   };
 
   const file = resolve(project, ".claude", local ? "settings.local.json" : "settings.json");
+  const other = resolve(file, "..", local ? "settings.json" : "settings.local.json");
+  if (mentionsHook((await readFile(other).catch(ifGone))?.toString() ?? ""))
+    throw new CounterfoilError(
+      "usage",
+      `the hook is in ${other} already, and two would each decide every call; remove that one first`,
+    );
+  if (existsSync(gateway)) await readAgentFile(gateway);
   const before = await readFile(file).catch(ifGone);
   const { text, warnings } = within(`${file} is left as it is`, () => withHook(before, handler), "usage");
   const changed = text !== before?.toString();

@@ -3,9 +3,11 @@ import type { Authorization, Call, Outcome, Release, RequestStatus } from "../cl
 
 // The hook's way to the gateway. `RemoteGateway` and `node:http` would each take more time to load than the hook has.
 // An `import` of a built-in module loads all its lazy parts too.
-const { readFileSync } = process.getBuiltinModule("node:fs");
+const { existsSync, readFileSync } = process.getBuiltinModule("node:fs");
 const { connect } = process.getBuiltinModule("node:net");
 
+/** Long enough for a gateway that is restarting. */
+const RETRY_MS = 10_000;
 const MAX_REPLY_BYTES = 1 << 20;
 /** The gateway hangs up on a body that is too large, so a long one is checked before it is sent. */
 const LONG_BODY = 1 << 20;
@@ -13,10 +15,13 @@ const LONG_BODY = 1 << 20;
 /** The gateway did not take the body, and recorded nothing. */
 class Unreadable extends Error {}
 
+/** It may or may not have had the request. */
+class Unreachable extends Error {}
+
 type Members = Partial<Record<string, unknown>>;
 
 export function linkTo(agentFile: string): Steps {
-  const { url, token } = membersOf(readFileSync(agentFile));
+  const { url, token } = existsSync(agentFile) ? membersOf(readFileSync(agentFile)) : {};
   if (
     typeof url !== "string" ||
     !url.startsWith("http://") ||
@@ -54,18 +59,31 @@ export function linkTo(agentFile: string): Steps {
       if (decided.decision !== "ask") return decided;
       for (let left; (left = Math.ceil(until - Date.now())) > 0;) {
         const path = `v1/requests/${encodeURIComponent(decided.request)}?wait_ms=${left}`;
-        const { status } = (await exchange(gateway, path)) as Partial<RequestStatus>;
+        const { status } = (await patiently(() => exchange(gateway, path))) as Partial<RequestStatus>;
         if (status !== "pending") return consult({ ...call, request: decided.request });
       }
       return decided;
     },
     async report(id: string, outcome: Outcome) {
       const path = `v1/calls/${encodeURIComponent(id)}/outcome`;
-      const reply = await post(path, outcome, async () => (await mending()).recordableOutcome(outcome));
+      const reply = await patiently(() =>
+        post(path, outcome, async () => (await mending()).recordableOutcome(outcome)),
+      );
       if (!isText(reply.receipt)) throw nonsense();
       return reply as Release;
     },
   };
+}
+
+/** For what is safe to repeat, which a call is not. */
+async function patiently(step: () => Promise<Members>): Promise<Members> {
+  for (let until; ; await new Promise((resolve) => setTimeout(resolve, 100))) {
+    try {
+      return await step();
+    } catch (error) {
+      if (!(error instanceof Unreachable) || Date.now() > (until ??= Date.now() + RETRY_MS)) throw error;
+    }
+  }
 }
 
 const mending = () => import("../adapters/claude/recordable.js");
@@ -98,7 +116,7 @@ async function exchange(
     let length = 0;
     const socket = connect(Number(url.port || 80), url.hostname.replace(/^\[|\]$/g, ""));
     socket.on("error", ({ message }) =>
-      reject(new Error(`cannot reach the gateway at ${url.href}: ${message}`)),
+      reject(new Unreachable(`cannot reach the gateway at ${url.href}: ${message}`)),
     );
     socket.on("end", () => resolve(Buffer.concat(chunks)));
     socket.on("data", (chunk: Buffer) => {
@@ -115,10 +133,13 @@ async function exchange(
     ];
     socket.write(`${head.join("\r\n")}\r\n\r\n${body ?? ""}`);
   });
+  if (reply.length === 0) throw new Unreachable("the gateway hung up");
   const status = /^HTTP\/1\.[01] (\d{3}) /.exec(reply.toString("latin1", 0, 13))?.[1];
   if (status === undefined) throw nonsense();
   const members = membersOf(reply.subarray(reply.indexOf("\r\n\r\n")));
   if (status === "200") return members;
   const { message = "it is not a gateway's reply" } = (members.error ?? {}) as { message?: string };
-  throw new (status === "400" ? Unreadable : Error)(`the gateway answered ${status}: ${message}`);
+  throw new (status === "400" ? Unreadable : status === "503" ? Unreachable : Error)(
+    `the gateway answered ${status}: ${message}`,
+  );
 }

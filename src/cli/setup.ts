@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { mkdir, readFile, writeFile } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { isAbsolute, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { stringify } from "yaml";
 import { qualified } from "../adapters/mcp/names.js";
@@ -20,7 +20,7 @@ import { shaped } from "../receipt/shape.js";
 import { shellWord } from "../rules/mend.js";
 import { AGENT_PORT } from "../client/gateway-api.js";
 import type { CommonOptions } from "./inputs.js";
-import { count, report } from "./output.js";
+import { count, report, warn } from "./output.js";
 import { askPassphrase } from "./prompt.js";
 import { runLedger } from "./serve.js";
 
@@ -44,8 +44,10 @@ export async function setup(command: string[], options: SetupOptions): Promise<v
   if (taken !== undefined)
     throw new CounterfoilError(
       "bad_folder",
-      `${taken} already exists, and setup replaces nothing; use another --dir`,
+      `${taken} already exists, and setup replaces nothing; use another --dir, or if an earlier setup was cut short, remove ${Object.values(made).join(", ")}`,
     );
+  if (options.ledgerPort === 0)
+    throw new CounterfoilError("usage", "--ledger-port must be fixed, since the gateway keeps it");
   const agent = `${name}-agent`;
   if (shaped(Name, approver, "--approver", "usage") === "admin" || approver === agent)
     throw new CounterfoilError("usage", `--approver: the name ${approver} is taken`);
@@ -60,7 +62,13 @@ export async function setup(command: string[], options: SetupOptions): Promise<v
   await createFile(made.policy, policyFor(tools, approver), 0o644);
   await initLedger(made.ledger);
   const [url, { trust, url: urlFile }] = [`http://127.0.0.1:${options.ledgerPort}`, pathsIn(made.ledger)];
-  const { publicKey } = await createFolder(made.gateway, { agent, policy: made.policy, url, trust });
+  const { publicKey } = await createFolder(made.gateway, {
+    agent,
+    policy: made.policy,
+    url,
+    trust,
+    protectedFolders: [made.key],
+  });
   const approverKey = base64url.encode((await createKeyFile(made.key, passphrase)).publicKey);
   await register(made.ledger, [
     ["gateway", agent, publicKey],
@@ -78,7 +86,16 @@ export async function setup(command: string[], options: SetupOptions): Promise<v
     name,
   ];
   const args = [...proxy, ...env.flatMap((each) => ["--env", each]), "--", ...command.map(anchored)];
-  const configuration = { mcpServers: { [name]: { command: process.execPath, args } } };
+  const unvalued = env.filter((each) => !each.includes("=")).map((each) => [each, "FILL THIS IN"] as const);
+  const configuration = {
+    mcpServers: {
+      [name]: {
+        command: process.execPath,
+        args,
+        env: unvalued.length > 0 ? Object.fromEntries(unvalued) : undefined,
+      },
+    },
+  };
   const start = `counterfoil gateway serve --dir ${shellWord(made.gateway)} --ledger ${shellWord(made.ledger)}`;
   const approve = `counterfoil approve --url http://127.0.0.1:${AGENT_PORT + 1} --key ${shellWord(made.key)}`;
   report(options, { tools, policy: made.policy, configuration, start, approve }, [
@@ -93,6 +110,8 @@ export async function setup(command: string[], options: SetupOptions): Promise<v
     "3. Answer requests, here or wherever you move the approver's key:",
     `  ${approve}`,
   ]);
+  for (const word of command.slice(1).filter((each) => existsSync(each) && !isAbsolute(anchored(each))))
+    warn(`warning: if ${word} means the path here, write ${resolve(word)} in the configuration`);
 }
 
 /** A word that is plainly a path from here, made absolute. */

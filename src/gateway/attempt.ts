@@ -146,7 +146,8 @@ export class Attempt {
   async #prepare(rows: Transaction, ruling: Ruling): Promise<Answer> {
     const named = this.#requestId === undefined ? undefined : await rows.get(REQUESTS(this.#requestId));
     const met = named ?? (await this.#openRequest(rows));
-    if (met && met.state !== "pending") return { decision: "pass" };
+    if ((met && met.state !== "pending") || (await this.#obstacleTo(rows, ruling)))
+      return { decision: "pass" };
     if (!named) this.#requestId = undefined;
     const reached = await this.#reach(rows, ruling);
     return "receipt" in reached ? reached : { decision: "pass" };
@@ -235,7 +236,10 @@ export class Attempt {
     if (request.identity !== this.#identity())
       return this.#deny(
         rows,
-        refusal("approval_mismatch", "approval was asked for another tool, or other arguments"),
+        refusal(
+          "approval_mismatch",
+          "approval was asked for another tool, other arguments, or another subject",
+        ),
       );
     this.#shared = {
       argSalts: asked.argSalts,

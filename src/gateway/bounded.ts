@@ -26,14 +26,22 @@ export function boundedJson(value: unknown, what: string, isPart = false): Json 
   return parseJsonText(text, isPart ? MAX_DEPTH - 1 : MAX_DEPTH);
 }
 
-/** A call is recorded whatever it holds: if not as JSON, then in words. */
-export function recordable(value: unknown): { result: Json; opaque?: true } {
+/** A call is recorded whatever it holds: if not as JSON, then in words. `unfit` says why not. */
+function copyOf(value: unknown): { copy: Json; unfit?: string } {
   try {
-    return { result: boundedJson(value, "it", true) };
+    return { copy: boundedJson(value, "it", true) };
   } catch (error) {
-    const words = `${failureOf(error).message}: ${inspect(value, { depth: 8 })}`;
-    return { result: words.slice(0, DESCRIPTION_CHARACTERS).toWellFormed(), opaque: true };
+    const unfit = failureOf(error).message;
+    return {
+      copy: `${unfit}: ${inspect(value, { depth: 8 })}`.slice(0, DESCRIPTION_CHARACTERS).toWellFormed(),
+      unfit,
+    };
   }
+}
+
+export function recordable(value: unknown): { result: Json; opaque?: true } {
+  const { copy: result, unfit } = copyOf(value);
+  return unfit === undefined ? { result } : { result, opaque: true };
 }
 
 /** A copy of what a model asked for. If that is malformed, it is an attempt all the same, to be denied and recorded. */
@@ -41,11 +49,14 @@ export function callOf(
   tool: unknown,
   args: unknown,
 ): Pick<Call, "tripped"> & { tool: string; args: JsonObject } {
-  const { result: copy, opaque } = recordable(args);
+  const { copy, unfit } = copyOf(args);
   const name = v.is(Label, tool) && tool.isWellFormed() ? tool : undefined;
-  if (name !== undefined && !opaque && isObject(copy)) return { tool: name, args: copy };
-  const reason =
-    "a call needs a tool's name of 1 to 256 printable characters, and one JSON object of at most 15 MiB";
+  if (name !== undefined && unfit === undefined && isObject(copy)) return { tool: name, args: copy };
+  const fault =
+    name === undefined
+      ? "its tool's name is not 1 to 256 printable characters"
+      : (unfit ?? "its arguments are not an object");
+  const reason = `the call is malformed: ${fault.slice(0, 1000).toWellFormed()}`;
   return {
     tool: name ?? "unreadable",
     args: { tool: inspect(tool), args: copy },

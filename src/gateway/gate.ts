@@ -67,7 +67,7 @@ export abstract class Gate {
     const lookups: Lookup[] = [];
     for (;;) {
       signal?.throwIfAborted();
-      const answer = await this.consult(lookUp ? { ...call, lookups } : call);
+      const answer = await this.#consultUntil(signal, lookUp ? { ...call, lookups } : call);
       if ("receipt" in answer) return answer;
       if (answer.decision !== "lookup" || !lookUp || lookups.length === MAX_LOOKUPS)
         throw new CounterfoilError("bad_reply", "the gateway did not decide the call");
@@ -78,5 +78,20 @@ export abstract class Gate {
         lookups.push({ tool, args, error: messageOf(error).slice(0, 4096).toWellFormed() });
       }
     }
+  }
+
+  /** It ends with the signal. A call that is allowed after that never runs, and is recorded as cancelled. */
+  #consultUntil(signal: AbortSignal | undefined, call: Call): Promise<Answer> {
+    return new Promise((resolve, reject) => {
+      const giveUp = () => reject(signal?.reason as Error);
+      signal?.addEventListener("abort", giveUp);
+      this.consult(call)
+        .finally(() => signal?.removeEventListener("abort", giveUp))
+        .then(async (answer) => {
+          (signal?.aborted ? giveUp : resolve)(answer);
+          if (signal?.aborted && "call" in answer) await this.report(answer.call, { outcome: "cancelled" });
+        })
+        .catch(reject);
+    });
   }
 }

@@ -1,6 +1,6 @@
 import { type Answer, Call, Outcome, type Release, type RequestStatus } from "../client/gateway-api.js";
 import { CounterfoilError, messageOf, quote } from "../errors.js";
-import { usesDirectory } from "../permissions/index.js";
+import { inspect, usesDirectory } from "../permissions/index.js";
 import { type FactFunctions, LookupNeeded } from "../policy/facts.js";
 import type { Ground } from "../policy/ground.js";
 import type { Policy } from "../policy/policy.js";
@@ -88,6 +88,10 @@ export class Gateway extends Gate {
     return this.#books.folder;
   }
 
+  get offLimits(): Policy["offLimits"] {
+    return this.#inForce.policy.offLimits;
+  }
+
   get policyId(): string {
     return this.#inForce.id;
   }
@@ -147,14 +151,17 @@ export class Gateway extends Gate {
       if (call) return call;
       throw new CounterfoilError("not_found", `no call ${quote(id)} is waiting for its outcome`);
     };
+    const running = await find(state);
+    const changed = args && (await changeTo(args, state, running));
     const withheld = tripped
       ? trippedGround(tripped)
-      : await this.#check(await find(state), { outcome, result }, opaque);
+      : await this.#check(running, changed, { outcome, result }, opaque);
 
     const receipt = await state.transact(async (rows) => {
       const call = await find(rows);
+      if (call.hash !== running.hash)
+        throw new CounterfoilError("not_found", `another call has taken the id ${quote(id)}`);
       rows.delete((call.unknown === undefined ? RUNNING : LAPSED)(id));
-      const changed = args && (await changeTo(args, rows, call));
       return journal.outcome(rows, call, {
         outcome,
         result,
@@ -234,13 +241,19 @@ export class Gateway extends Gate {
   }
 
   async #check(
-    { checks, number, fields }: RunningCall,
+    { checks: chosen, number, fields }: RunningCall,
+    changed: Ended["changed"],
     returned: Returned,
     isOpaque: boolean,
   ): Promise<Ground | undefined> {
-    if (checks.length === 0) return undefined;
     const { state, now } = this.#books;
-    const { args = {} } = ((await state.get(DETAILS(number))) as DecisionDetails | undefined) ?? {};
+    const { policy } = this.#inForce;
+    const ran =
+      changed && inspect({ tool: fields.tool_name, args: changed.args, cwd: changed.cwd ?? process.cwd() });
+    const checks = [...new Set([...chosen, ...(ran ? policy.checksFor(ran) : [])])];
+    if (checks.length === 0) return undefined;
+    const { args = {} } =
+      changed ?? ((await state.get(DETAILS(number))) as DecisionDetails | undefined) ?? {};
     const subject = {
       agent: fields.agent_id,
       tool: fields.tool_name,
@@ -249,7 +262,7 @@ export class Gateway extends Gate {
       subject: fields.subject,
       now: now(),
     };
-    return this.#inForce.policy.withholding(checks, subject, returned, isOpaque);
+    return policy.withholding(checks, subject, returned, isOpaque);
   }
 
   #sweepQuietly(): Promise<void> {

@@ -60,8 +60,8 @@ export type Tool<Args, Result> = (
 ) => Result | Promise<Result>;
 
 /** The two steps, which `Gate` has. */
-interface Steps {
-  authorize(call: Call, options: WaitOptions): Promise<Authorization>;
+export interface Steps {
+  authorize(call: Call, options?: WaitOptions): Promise<Authorization>;
   report(call: string, outcome: Outcome): Promise<Release>;
 }
 

@@ -19,7 +19,13 @@ import { nodeExchange } from "./node-exchange.js";
 /** Long enough for a gateway that is restarting. */
 const RETRY_MS = 10_000;
 
-const AgentFile = v.object({ url: v.string(), token: v.string() });
+const Paths = v.optional(v.array(v.string()));
+const AgentFile = v.object({
+  url: v.string(),
+  token: v.string(),
+  protected_folders: Paths,
+  policy_files: Paths,
+});
 export type AgentFile = v.InferOutput<typeof AgentFile>;
 
 /** A gateway in another process, which holds the key. */
@@ -68,14 +74,10 @@ export class RemoteGateway extends Gate {
 
 /** By the file that `counterfoil gateway serve` wrote, or by what that holds. It sends nothing yet. */
 export async function connectGateway(agentFile: string | AgentFile): Promise<RemoteGateway> {
-  if (typeof agentFile !== "string") return new RemoteGateway(agentFile);
-  const text = await readText(agentFile, 'the file that "counterfoil gateway serve" writes for agents');
-  return new RemoteGateway(
-    shaped(
-      AgentFile,
-      within(agentFile, () => parseJsonText(text), "usage"),
-      agentFile,
-      "usage",
-    ),
-  );
+  return new RemoteGateway(typeof agentFile === "string" ? await readAgentFile(agentFile) : agentFile);
+}
+
+export async function readAgentFile(path: string): Promise<AgentFile> {
+  const text = await readText(path, 'the file that "counterfoil gateway serve" writes for agents');
+  return within(`${path} is not an agent file`, () => shaped(AgentFile, parseJsonText(text), "it"), "usage");
 }

@@ -11,7 +11,7 @@ import { parseDuration } from "../receipt/time.js";
 import { at, invalid, pathText, type PolicyDocument } from "./document.js";
 import { compile, type Expression } from "./expression.js";
 import { billionths, windowOf } from "./limit.js";
-import type { PolicyFile, Selection } from "./schema.js";
+import type { FactSource, PolicyFile, Selection } from "./schema.js";
 import type { Path } from "./yaml.js";
 
 // The sections that a policy adds to its permission rules, compiled. Whatever can be wrong is found here, with its line.
@@ -62,10 +62,10 @@ interface Tools {
 export function compileClauses(documents: readonly PolicyDocument[], warn: Warn) {
   function section<Name extends SectionName, T>(section: Name, build: (item: Item<Name>, tools: Tools) => T) {
     const owners = new Map<Rule, Clause & T>();
-    const [names, facts] = [new Set<string>(), new Set<string>()];
+    const [names, facts] = [new Set<string>(), new Map<string, FactSource>()];
     for (const document of documents) {
       const { content, base, isManaged } = document;
-      for (const fact of Object.keys(content.facts ?? {})) facts.add(fact);
+      for (const [fact, source] of Object.entries(content.facts ?? {})) facts.set(fact, source);
       const items: readonly (Selection & { name?: string })[] = content[section] ?? [];
 
       for (const [i, item] of items.entries()) {
@@ -77,6 +77,8 @@ export function compileClauses(documents: readonly PolicyDocument[], warn: Warn)
             const expression = compile(text, section === "results" ? "result" : "call", ...types);
             const unknown = expression.facts.find((fact) => !facts.has(fact));
             if (unknown !== undefined) throw invalid(`there is no fact ${quote(unknown)}`);
+            if (section === "results" && expression.facts.some((fact) => facts.get(fact)?.tool !== undefined))
+              throw invalid("a fact from a tool is to be had only before the call");
             return expression;
           });
         here("name", () => {
@@ -94,6 +96,12 @@ export function compileClauses(documents: readonly PolicyDocument[], warn: Warn)
             );
         const rules = rulesAs("deny");
         const clause = { ...build(item as Item<Name>, { cel, here, rulesAs }), name, when, isManaged };
+        if ("by" in item && Array.isArray(item.by) && item.by.includes("host"))
+          warn(
+            document,
+            [...path, "by"],
+            "in a list, \"host\" is an approver's name; for the host's prompt, write by: host",
+          );
         for (const { message } of warningsOn(rules)) warn(document, [...path, "for"], message);
         for (const rule of rules) owners.set(rule, clause);
       }

@@ -91,7 +91,7 @@ export function compileFact(
 }
 
 function answerOf(tool: string, args: JsonObject, lookups: readonly Lookup[] | undefined): Json {
-  if (!lookups) throw invalid(`only the MCP proxy can call ${tool}, and only before a call`);
+  if (!lookups) throw invalid(`only the MCP proxy can call ${tool}`);
   const found = lookups.find((each) => each.tool === tool && canonical(each.args) === canonical(args));
   if (!found) throw new LookupNeeded(tool, args);
   if (found.error !== undefined) throw invalid(found.error);

@@ -41,6 +41,8 @@ export class Policy {
   readonly content: JsonObject;
   readonly warnings: string[] = [];
   readonly facts = new Map<string, Fact>();
+  /** What no tool may touch, and what none may change. */
+  readonly offLimits: { protected_folders: readonly string[]; policy_files: readonly string[] };
   readonly #rules: MergedRules;
   readonly #permissions: Permissions;
   readonly #clauses: Clauses;
@@ -76,12 +78,14 @@ export class Policy {
     this.#rules = mergeRules(documents, warn);
     this.#clauses = compileClauses(documents, warn);
     this.#namingApprovers = documents.findLast(({ content }) => content.approvals !== undefined);
+    // An agent that could edit these could allow itself anything.
+    const readOnlyFiles = [...documents, ...this.facts.values()].flatMap(({ file }) => file ?? []);
+    this.offLimits = { protected_folders: protectedFolders, policy_files: readOnlyFiles };
     this.#permissions = new Permissions({
       ...this.#rules,
       rules: [...this.#rules.names.keys()],
       protectedFolders,
-      // An agent that could edit these could allow itself anything.
-      readOnlyFiles: [...documents, ...this.facts.values()].flatMap(({ file }) => file ?? []),
+      readOnlyFiles,
     });
   }
 
@@ -124,7 +128,7 @@ export class Policy {
       const charges = await this.#charges(call, scope);
       const impossible = charges.find(({ amount, max }) => amount > max);
       if (impossible) return denial(groundOf("limit", impossible.name, impossible.reason));
-      const checks = Array.from(this.#clauses.results.for(call), ({ name }) => name);
+      const checks = this.checksFor(call);
       if (decision === "allow") return { ...ground, decision, charges, checks };
 
       const approval = await approvalOf(call, scope, this.#clauses.approvals, this.#namingApprovers);
@@ -168,6 +172,10 @@ export class Policy {
       if (error instanceof Unevaluated) return error.ground;
       throw error;
     }
+  }
+
+  checksFor(call: Inspected): string[] {
+    return Array.from(this.#clauses.results.for(call), ({ name }) => name);
   }
 
   /** Whether the permission rules deny a tool of MCP's kind, whatever its arguments. */

@@ -34,7 +34,7 @@ export async function serveGateway(
       elsewhere: "approvers have another port",
       credential: 'the one in the agent file that "counterfoil gateway serve" writes',
       maxBodyBytes: api.MAX_CALL_BYTES,
-      isOwnHost: (host) => isLoopback(host.replace(/:\d+$/, "").replace(/^\[(.*)\]$/, "$1")),
+      isOwnHost: (host) => isLoopback(host.replace(/:\d+$/, "")),
       isOwnOrigin: () => false,
       authenticate(given) {
         // Hashes are compared, so that the time taken says nothing of the token.

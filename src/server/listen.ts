@@ -34,7 +34,8 @@ LOOPBACK.addSubnet("127.0.0.0", 8);
 LOOPBACK.addAddress("::1", "ipv6");
 
 export function isLoopback(host: string): boolean {
-  return host === "localhost" || LOOPBACK.check(host, isIPv6(host) ? "ipv6" : "ipv4");
+  const address = host.replace(/^\[(.*)\]$/, "$1");
+  return host === "localhost" || LOOPBACK.check(address, isIPv6(address) ? "ipv6" : "ipv4");
 }
 
 export function checkExposure({ host = "127.0.0.1", tls, behindProxy }: ListenOptions): void {

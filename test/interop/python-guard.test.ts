@@ -167,13 +167,23 @@ given = [{"a": 2**53 - 1, "b": 1e21, "c": 0.1 + 0.2}, None, True]
 attempt(echo, given)
 try: gateway.guard(lambda: (yield))
 except TypeError: show("no generators")
+async def later(): show("it ran")
+try: gateway.guard(lambda: later())()
+except TypeError: show("no hidden coroutines")
 `;
   expect(await shown(cwd, program)).toEqual([
     ...Array<string>(13).fill("deny guardrail"),
     true,
     "no generators",
+    "no hidden coroutines",
   ]);
-  expect(gistOf(await journal())).toEqual([...Array<string>(13).fill("deny"), "allow", "success"]);
+  expect(gistOf(await journal())).toEqual([
+    ...Array<string>(13).fill("deny"),
+    "allow",
+    "success",
+    "allow",
+    "error",
+  ]);
 });
 
 test("a cancelled task is recorded as that, and does not run if it had not begun", async () => {

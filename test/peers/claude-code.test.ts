@@ -9,6 +9,7 @@ import type { Settings } from "@anthropic-ai/claude-agent-sdk";
 import { expect, onTestFinished, test } from "vitest";
 import { digest } from "../../src/index.js";
 import { eventsOf, permission, POLICY, requestIn, withServedGateway } from "../support/claude.js";
+import { serveGateway } from "../../src/server/index.js";
 import { CLI, cliIn, ROOT, run } from "../support/cli.js";
 import { codeBlocks } from "../support/docs.js";
 import { gistOf } from "../support/gateway.js";
@@ -317,4 +318,29 @@ test("install refuses what it cannot read, and changes nothing", async () => {
   }
   expect(await cli("hook install --project missing")).toMatchObject(blocked("no folder"));
   expect(await cli("hook --help")).toMatchObject({ code: 0, stdout: has(/--deadline.*install/s) });
+});
+
+test("install refuses a second place for the hook, and a file that is no agent's", async () => {
+  const { install, save } = withProject();
+  save("policy.json", "{}");
+  expect(await install("--gateway", "policy.json")).toMatchObject({
+    code: 2,
+    stderr: has("is not an agent file"),
+  });
+  expect((await install()).code).toBe(0);
+  expect(await install("--local")).toMatchObject({ code: 2, stderr: has("remove that one first") });
+});
+
+test("an outcome waits for a gateway that is restarting", async () => {
+  const { hook, server, gateway, journal } = await withHook();
+  await hook(echo.pre);
+  await server.close();
+  const port = Number(new URL(server.url).port);
+  const dropping = createServer((socket) => socket.destroy()).listen(port, "127.0.0.1");
+  const reporting = hook(echo.post());
+  await once(dropping, "connection");
+  await once(dropping.close(), "close");
+  const restarted = await serveGateway(gateway, { port });
+  onTestFinished(() => restarted.close());
+  expect([(await reporting).code, gistOf(await journal())]).toEqual([0, ["allow", "success"]]);
 });

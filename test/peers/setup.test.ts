@@ -34,8 +34,8 @@ async function served(policy: object | string) {
   const gateway = await work.open();
   const server = await serveGateway(gateway, { port: 0 });
   onTestFinished(() => server.close());
-  const agentFile = join(work.folder, "agent.json");
-  writeFileSync(agentFile, JSON.stringify(server));
+  const agentFile = join(tempDir(), "agent.json");
+  writeFileSync(agentFile, JSON.stringify({ ...server, ...gateway.offLimits }));
   return { ...work, gateway, proxy: [CLI, "mcp", "--gateway", agentFile] };
 }
 
@@ -75,6 +75,11 @@ test("what setup prints takes a real server from nothing to an approved, audited
   save("policy.yaml", read("policy.yaml").replace(line, "").replace("allow:\n", `allow:\n${line}`));
   expect((await cli("policy check --strict --dir gateway")).code).toBe(0);
 
+  await cli("init --dir other");
+  expect((await cli("gateway serve --ledger other")).stderr).toContain("is not the ledger");
+  expect(
+    (await cli("policy explain --dir gateway --tool Read --args", '{"file_path":"approver.key"}')).stdout,
+  ).toContain("protected");
   const { banner, stop } = await startIn(cwd, [
     process.execPath,
     CLI,
@@ -216,11 +221,31 @@ test("a sandbox has a network only if it is given one, and a server never starts
   for (const [flags, env, cause] of [
     [["--sandbox"], { PATH: tempDir() }, "bubblewrap"],
     [["--sandbox"], { PATH: broken }, "no user namespaces"],
-    [["--allow-read", "."], {}, "the gateway's secrets"],
-    [["--allow-read", join(folder, "secrets")], {}, "the gateway's secrets"],
+    [["--allow-read", "."], {}, "is the gateway's"],
+    [["--allow-read", join(folder, "secrets")], {}, "is the gateway's"],
+    [["--allow-read", "ledger"], {}, "is the gateway's"],
+    [["--allow-write", "policy.json"], {}, "is the gateway's"],
     [["--allow-write", "nowhere"], {}, "there is no nowhere"],
   ] as const) {
     const { code, stderr } = await starting([...flags], env);
     expect([code, stderr, /reached|cut off/.test(stderr)]).toEqual([2, has(cause), false]);
   }
+});
+
+test("a sandbox hides a gateway that lies among the system's own folders", async () => {
+  const { proxy, cwd, save, read } = await served(ALLOW_ALL);
+  const { url, token } = parse(readFileSync(at(proxy, 3), "utf8"));
+  save(
+    "agent.json",
+    JSON.stringify({ url, token, protected_folders: ["/usr/src/gateway", "/usr/src/ledger"] }),
+  );
+  const peek =
+    "cat /usr/src/policy.json /usr/src/agent.json /usr/src/gateway/secrets/* /usr/src/ledger/secrets/* >&2";
+  const moved = ["--dev-bind", "/", "/", "--bind", cwd, "/usr/src", process.execPath, CLI];
+  const { stderr } = await run("bwrap", [
+    ...moved,
+    ..."mcp --gateway /usr/src/agent.json --name s --sandbox -- sh -c".split(" "),
+    peek,
+  ]);
+  expect([stderr, /PRIVATE KEY|cf[ar]_/.test(stderr)]).toEqual([has(read("policy.json")), false]);
 });

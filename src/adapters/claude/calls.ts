@@ -6,7 +6,7 @@ import type { Steps } from "./events.js";
 import { recordableCall, recordableOutcome } from "./recordable.js";
 
 /** A call that the host drops gets no further event. To forget one costs at worst a second approval. */
-const REMEMBERED = { max: 10_000 };
+export const REMEMBERED = { max: 10_000 };
 
 interface Started extends Pick<Call, "conversation" | "cwd"> {
   /** The call's identity, if it runs under a signed approval. */
@@ -54,10 +54,6 @@ export class Calls {
       onAsk: ({ request }) => this.#onAsk?.(request),
     });
     if (decided.decision !== "allow") return decided;
-
-    // The host has had its denial by now.
-    if (options.signal?.aborted) await this.#report(decided.call, { outcome: "cancelled" });
-    options.signal?.throwIfAborted();
     const { conversation, cwd } = call;
     this.#started.set(decided.call, { conversation, cwd, approved: decided.request && identityOf(call) });
     return decided;

@@ -5,7 +5,7 @@ import type {
   SyncHookJSONOutput,
 } from "@anthropic-ai/claude-agent-sdk";
 import type { Authorization, Call } from "../../client/gateway-api.js";
-import type { Gate } from "../../gateway/gate.js";
+import type { Steps } from "../../gateway/guard.js";
 
 // The host's events as the gateway's two steps, for the command and the SDK alike. The command starts anew for each
 // event and pays for each module, so this one loads no other with it.
@@ -16,7 +16,7 @@ export const MAX_DEADLINE_MS = 24 * 3_600_000;
 
 export type ToolEvent = PreToolUseHookInput | PostToolUseHookInput | PostToolUseFailureHookInput;
 export type Reply = SyncHookJSONOutput;
-export type Steps = Pick<Gate, "authorize" | "report">;
+export type { Steps };
 
 /** In seconds. The adapter must answer before the host gives up on it. */
 export function hostTimeout(deadlineMs: number): number {
@@ -35,7 +35,7 @@ export async function answer(
   { mode, waitMs }: Pick<Call, "mode"> & { waitMs: number },
 ): Promise<Reply> {
   const event = checked(input);
-  const id = await callId(event.tool_use_id);
+  const id = await callId(event.session_id, event.tool_use_id);
   // What is no object is refused further on, where that is recorded.
   const args = event.tool_input as object;
   if (event.hook_event_name === "PreToolUse") {
@@ -85,11 +85,15 @@ export function reasonOf(decided: Authorization): string {
   }
 }
 
-/** The same in every process. An id that is kept has no colon, so it cannot be taken for one that is hashed. */
-export async function callId(toolUseId: string): Promise<string> {
-  if (/^[\w-]{1,100}$/.test(toolUseId)) return toolUseId;
+/**
+ * The same in every process. Some models reuse their ids, so the session is part of it.
+ * One that is kept has two colons, so it cannot be taken for one that is hashed.
+ */
+export async function callId(session: string, toolUseId: string): Promise<string> {
+  const joined = `${session}::${toolUseId}`;
+  if (joined.length <= 100 && /^[\w-]+::[\w-]+$/.test(joined)) return joined;
   const { hashOf } = await import("../../receipt/json.js");
-  return hashOf(Buffer.from(toolUseId, "utf16le"));
+  return hashOf(Buffer.from(JSON.stringify([session, toolUseId])));
 }
 
 /** The gateway has defaults for what is left out, and would judge another call than the one that runs. */

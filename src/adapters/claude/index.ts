@@ -1,7 +1,8 @@
 import type { CanUseTool, HookCallback, HookCallbackMatcher } from "@anthropic-ai/claude-agent-sdk";
+import { LRUCache } from "lru-cache";
 import { CounterfoilError, messageOf } from "../../errors.js";
 import type { Gate } from "../../gateway/gate.js";
-import { Calls } from "./calls.js";
+import { Calls, REMEMBERED } from "./calls.js";
 import {
   answer,
   blockedBy,
@@ -38,11 +39,16 @@ export function claudeAdapter(
   if (!(deadlineMs > 0 && deadlineMs <= MAX_DEADLINE_MS))
     throw new CounterfoilError("usage", "deadlineMs must be more than 0, and at most a day");
   const calls = new Calls(gate, onAsk);
+  /** By tool use: `canUseTool` is not told the session. */
+  const sessions = new LRUCache<string, string>(REMEMBERED);
   const waitMs = waitWithin(deadlineMs);
 
   // No mode: an "ask" would go to whichever canUseTool the program has.
   const hook: HookCallback = (input, _id, { signal }) =>
-    inTime(deadlineMs, signal, (ended) => answer(calls.until(ended), input, { waitMs })).catch(
+    inTime(deadlineMs, signal, (ended) => {
+      if (input.hook_event_name === "PreToolUse") sessions.set(input.tool_use_id, input.session_id);
+      return answer(calls.until(ended), input, { waitMs });
+    }).catch(
       (error: unknown): Reply =>
         failureReply(input, messageOf(error)) ?? { decision: "block", reason: messageOf(error) },
     );
@@ -50,7 +56,10 @@ export function claudeAdapter(
   const canUseTool: CanUseTool = async (tool, args, { signal, toolUseID }) => {
     try {
       const refusal = await inTime(deadlineMs, signal, async (ended) =>
-        calls.escalate({ id: await callId(toolUseID), tool, args }, { waitMs, signal: ended }),
+        calls.escalate(
+          { id: await callId(sessions.get(toolUseID) ?? "", toolUseID), tool, args },
+          { waitMs, signal: ended },
+        ),
       );
       return refusal
         ? { behavior: "deny", message: reasonOf(refusal) }

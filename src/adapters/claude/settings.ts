@@ -1,4 +1,4 @@
-import { applyEdits, format, type JSONPath, modify } from "jsonc-parser";
+import { applyEdits, format, type JSONPath, modify, parse } from "jsonc-parser";
 import { textOf } from "../../crypto/bytes.js";
 import { CounterfoilError, present } from "../../errors.js";
 import { canonical, isObject, type Json, type JsonObject, parseJsonText } from "../../receipt/json.js";
@@ -42,11 +42,17 @@ export function withHook(
   return { text: mark + text, warnings };
 }
 
-/** Wherever it was installed from. Two would each decide the call, and the second report would fail. */
+/** Wherever it was installed from. Two would each decide the call, and one would find its approval spent. */
 function isOurs(handler: Json): handler is JsonObject {
   if (!isObject(handler)) return false;
   const words = [handler.command, handler.args].flat().filter((word) => typeof word === "string");
   return /(\bcounterfoil|\bcli[\\/]main\.c?js)["']? hook .*--gateway\b/.test(words.join(" "));
+}
+
+export function mentionsHook(settings: string): boolean {
+  const search = (value: Json | undefined): boolean =>
+    typeof value === "object" && value !== null && (Object.values(value).some(search) || isOurs(value));
+  return search(parse(settings) as Json | undefined);
 }
 
 /** Left to itself, `modify` would also lay out the lines beside the new value. */

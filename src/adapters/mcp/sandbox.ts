@@ -1,15 +1,17 @@
 import { execFile } from "node:child_process";
-import { existsSync, realpathSync } from "node:fs";
+import { existsSync, realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
-import { delimiter, dirname, join, relative, resolve } from "node:path";
+import { delimiter, resolve } from "node:path";
 import { promisify } from "node:util";
 import { CounterfoilError, messageOf } from "../../errors.js";
+import { readAgentFile } from "../../gateway/remote.js";
+import { below } from "../../permissions/paths.js";
 
 export interface Sandbox {
   read: readonly string[];
   write: readonly string[];
   network: boolean;
-  /** The sandbox must not hold this file. */
+  /** It is a secret, and names the others. */
   agentFile: string;
 }
 
@@ -26,10 +28,24 @@ export async function sandboxed(
   [program = "", ...args]: readonly string[],
   sandbox: Sandbox,
 ): Promise<string[]> {
+  const { protected_folders: folders = [], policy_files: policy = [] } = await readAgentFile(
+    sandbox.agentFile,
+  );
+  const secrets = realPaths([sandbox.agentFile, ...folders]);
   const mounts = [
-    ...sandbox.read.map((path) => ({ flag: "--ro-bind", path })),
-    ...sandbox.write.map((path) => ({ flag: "--bind", path })),
-  ].map(({ flag, path }) => ({ flag, source: exposed(path, sandbox.agentFile), path: resolve(path) }));
+    ...sandbox.read.map((path) => ({ flag: "--ro-bind", path, source: exposed(path, secrets) })),
+    ...sandbox.write.map((path) => ({
+      flag: "--bind",
+      path,
+      source: exposed(path, [...secrets, ...realPaths(policy)]),
+    })),
+  ].map((mount) => ({ ...mount, path: resolve(mount.path) }));
+  // Secrets may lie under /usr too.
+  const hidden = secrets.filter(
+    (secret) =>
+      SYSTEM.some((path) => holds(path, secret)) &&
+      !secrets.some((other) => other !== secret && holds(other, secret)),
+  );
   const found = locate(program);
   const real = realpathSync(found);
 
@@ -48,6 +64,9 @@ export async function sandboxed(
     ...[real, process.execPath].flatMap((path) => ["--ro-bind", path, path]),
     ...(found === real ? [] : ["--symlink", real, found]),
     ...SYSTEM.flatMap((path) => ["--ro-bind-try", path, path]),
+    ...hidden.flatMap((path) =>
+      statSync(path).isDirectory() ? ["--tmpfs", path] : ["--ro-bind", "/dev/null", path],
+    ),
     // The deeper path last, so that it is the one that counts.
     ...mounts
       .sort((a, b) => a.path.length - b.path.length)
@@ -68,17 +87,23 @@ export async function sandboxed(
   return [bwrap, ...wrapper, found, ...args];
 }
 
-function exposed(path: string, agentFile: string): string {
-  if (!existsSync(path)) throw new CounterfoilError("usage", `there is no ${path} to put in the sandbox`);
-  const real = realpathSync(path);
-  const secret = realpathSync(agentFile);
-  const holds = (folder: string, each: string) => !/^\.\.(\/|$)/.test(relative(folder, each));
-  if (holds(real, secret) || holds(join(dirname(secret), "secrets"), real))
-    throw new CounterfoilError(
-      "usage",
-      `${path} would show the server the gateway's secrets; keep the gateway's folder outside it`,
-    );
-  return real;
+function exposed(path: string, offLimits: readonly string[]): string {
+  const [real] = realPaths([path]);
+  if (real === undefined) throw new CounterfoilError("usage", `there is no ${path} to put in the sandbox`);
+  const reached = offLimits.find((each) => holds(real, each) || holds(each, real));
+  if (reached === undefined) return real;
+  throw new CounterfoilError(
+    "usage",
+    `${path} would give the server ${reached}, which is the gateway's; keep the two apart`,
+  );
+}
+
+function realPaths(paths: readonly string[]): string[] {
+  return paths.filter((path) => existsSync(path)).map((path) => realpathSync(path));
+}
+
+function holds(folder: string, path: string): boolean {
+  return below(folder, path) !== undefined;
 }
 
 function locate(program: string, advice = ""): string {
