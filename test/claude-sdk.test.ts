@@ -48,7 +48,7 @@ test("the hooks decide and record calls, and wait for a signed approval themselv
   expect(await fire(eventsOf("e", { url: "https://example.com" }, "WebFetch").pre)).toEqual(
     permission("deny", "host's own prompt"),
   );
-  expect(await fire(eventsOf("f", "echo \ud800").pre)).toEqual(permission("deny", "JSON"));
+  expect(await fire(eventsOf("f", "echo \ud800").pre)).toEqual(permission("deny", "lone surrogate"));
 
   await gateway.flush();
   const { receipts, findings } = await logged();

@@ -118,7 +118,9 @@ async function exchange(
     socket.on("error", ({ message }) =>
       reject(new Unreachable(`cannot reach the gateway at ${url.href}: ${message}`)),
     );
-    socket.on("end", () => resolve(Buffer.concat(chunks)));
+    socket.on("end", () =>
+      length > 0 ? resolve(Buffer.concat(chunks)) : reject(new Unreachable("the gateway hung up")),
+    );
     socket.on("data", (chunk: Buffer) => {
       chunks.push(chunk);
       if ((length += chunk.length) > MAX_REPLY_BYTES) socket.destroy(nonsense());
@@ -133,7 +135,6 @@ async function exchange(
     ];
     socket.write(`${head.join("\r\n")}\r\n\r\n${body ?? ""}`);
   });
-  if (reply.length === 0) throw new Unreachable("the gateway hung up");
   const status = /^HTTP\/1\.[01] (\d{3}) /.exec(reply.toString("latin1", 0, 13))?.[1];
   if (status === undefined) throw nonsense();
   const members = membersOf(reply.subarray(reply.indexOf("\r\n\r\n")));

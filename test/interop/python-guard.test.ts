@@ -168,7 +168,7 @@ attempt(echo, given)
 try: gateway.guard(lambda: (yield))
 except TypeError: show("no generators")
 async def later(): show("it ran")
-try: gateway.guard(lambda: later())()
+try: gateway.guard(lambda: later(), name="echo")()
 except TypeError: show("no hidden coroutines")
 `;
   expect(await shown(cwd, program)).toEqual([

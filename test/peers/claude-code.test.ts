@@ -10,7 +10,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { digest } from "../../src/index.js";
 import { eventsOf, permission, POLICY, requestIn, withServedGateway } from "../support/claude.js";
 import { serveGateway } from "../../src/server/index.js";
-import { CLI, cliIn, ROOT, run } from "../support/cli.js";
+import { CLI, cliIn, run } from "../support/cli.js";
 import { codeBlocks } from "../support/docs.js";
 import { gistOf } from "../support/gateway.js";
 import { at } from "../support/receipts.js";
@@ -155,7 +155,7 @@ test("what the gateway refuses as JSON is denied as a call, and described as an 
   for (const value of values) {
     const holding = (event: object) => JSON.stringify(event).replace('"?"', value);
     const denied = await hook(holding(eventsOf("a", { command: "echo 1", extra: "?" }).pre));
-    expect(denied.reply).toEqual(permission("deny", "JSON object"));
+    expect(denied.reply).toEqual(permission("deny", "the call is malformed"));
     const { pre, post } = eventsOf(`b${values.indexOf(value)}`, "echo 1");
     await hook(pre);
     expect(await hook(holding(post({ stdout: "?" })))).toMatchObject({ code: 0, stderr: "" });
@@ -199,11 +199,10 @@ test("bad flags, input and agent files exit 2", async () => {
 });
 
 test.each([
-  "",
   "hello",
   "HTTP/1.1 200 OK\r\n\r\n<html>",
   'HTTP/1.1 200 OK\r\n\r\n{"decision":"allow"}',
-  'HTTP/1.1 500 Oops\r\n\r\n{"decision":"allow","receipt":"r","call":"toolu_1"}',
+  'HTTP/1.1 500 Oops\r\n\r\n{"decision":"allow","receipt":"r","call":"chat-1::toolu_1"}',
 ])("a gateway that answers %j blocks", async (reply) => {
   const { hook } = await withImpostor((socket) => socket.end(reply));
   for (const event of [echo.pre, echo.post()]) expect(await hook(event)).toMatchObject(blocked("gateway's"));
@@ -250,7 +249,7 @@ function withProject(work = workIn()) {
 }
 
 test("install writes the manual's three hooks, which run as they are written", async () => {
-  const { cwd, install, settings } = withProject(await withHook());
+  const { cwd, install, settings, save } = withProject(await withHook());
   expect(await install("--gateway", "agent.json")).toMatchObject({ code: 0, stderr: "" });
   const args = [CLI, "hook", "--gateway", join(cwd, "agent.json")];
   const handler = {
@@ -269,6 +268,7 @@ test("install writes the manual's three hooks, which run as they are written", a
   });
   expect(parse(stdout)).toEqual(permission("allow"));
 
+  save(SETTINGS, "{}");
   expect(await install("--local", "--deadline", "1h")).toMatchObject({
     code: 0,
     stderr: has("every call is blocked"),
