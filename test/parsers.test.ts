@@ -11,7 +11,7 @@ import { cosignLine } from "../src/checkpoint/cosignature.js";
 import * as notes from "../src/checkpoint/note.js";
 import { meetsQuorum } from "../src/checkpoint/trust.js";
 import { formatSubmission, parseSubmission } from "../src/checkpoint/witness-protocol.js";
-import { CounterfoilError, type Failure, failureOf, isErrorCode, rethrowIfBug } from "../src/errors.js";
+import { CounterfoilError, type Failure, failureOf, isErrorCode } from "../src/errors.js";
 import { digest, type JsonObject, parseTrust, signReceipt, verifyBundle } from "../src/index.js";
 import { formatTilePath, parseTilePath } from "../src/merkle/tile.js";
 import { readEntry } from "../src/receipt/entry.js";
@@ -24,7 +24,7 @@ import { Registry, type SignedEntry } from "../src/rules/registry.js";
 import { Rulebook } from "../src/rules/rulebook.js";
 import { act, approve, approver, decide } from "./support/approvals.js";
 import { startLedger } from "./support/ledger.js";
-import { byteMutants, jsonMutants, textMutants } from "./support/mutate.js";
+import { byteMutants, jsonMutants, survives, textMutants } from "./support/mutate.js";
 import { NaiveTree } from "./support/naive-tree.js";
 import {
   addKey,
@@ -43,23 +43,6 @@ import { controlChain, LOG_KEY, noteOf, ORIGIN } from "./support/tile-log.js";
 
 // Every parser gives a value or a coded error. For a long run:
 // FUZZ_RUNS=100000 FUZZ_SEED=1 npx vitest run test/parsers.test.ts
-
-/** `read` accepts by returning and refuses with a coded error. Inputs that never do both test nothing. */
-async function survives<T>(inputs: fc.Arbitrary<T>, read: (input: T) => unknown): Promise<void> {
-  let [accepted, refused] = [0, 0];
-  await fc.assert(
-    fc.asyncProperty(inputs, async (input) => {
-      try {
-        await read(input);
-        accepted++;
-      } catch (error) {
-        rethrowIfBug(error);
-        refused++;
-      }
-    }),
-  );
-  expect(Math.min(accepted, refused) / (accepted + refused)).toBeGreaterThan(0.05);
-}
 
 const [log, admin, gateway, witness] = [
   testKey("log"),

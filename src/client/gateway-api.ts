@@ -13,7 +13,7 @@ export const MAX_CALL_BYTES = 16 << 20;
 export const MAX_WAIT_MS = 20_000;
 
 /** Only ever applied to parsed JSON. It keeps the very object, with members such as "constructor" that valibot drops. */
-export const AnyObject = v.custom<JsonObject>((value) => isObject(value as Json), "must be a JSON object");
+const AnyObject = v.custom<JsonObject>((value) => isObject(value as Json), "must be a JSON object");
 const AnyJson = v.unknown() as v.GenericSchema<Json>;
 export const Id = v.pipe(v.string(), v.regex(/^[0-9a-f]{32}$/, "must be 32 lowercase hex digits"));
 const Text = v.pipe(v.string(), v.maxLength(4096, "must be at most 4,096 characters"));

@@ -2,11 +2,12 @@ import type { Answer, Authorization, Call } from "../client/gateway-api.js";
 import { failureOf, present, quote } from "../errors.js";
 import { HOST } from "../policy/clauses.js";
 import { type Ground, groundOf } from "../policy/ground.js";
-import { denial, type Policy, type Ruling } from "../policy/policy.js";
+import { denial, type Ruling } from "../policy/policy.js";
 import { newSalts, saltedHash, type Salts } from "../receipt/commitment.js";
 import { digestOf, type JsonObject } from "../receipt/json.js";
 import { formatTime } from "../receipt/time.js";
 import type { Books } from "./books.js";
+import type { PolicyInForce } from "./in-force.js";
 import { type Decided, newId } from "./journal.js";
 import {
   type Allowed,
@@ -27,11 +28,6 @@ import {
   saveRequest,
 } from "./requests.js";
 import type { Transaction } from "./state.js";
-
-export interface PolicyInForce {
-  policy: Policy;
-  id: string;
-}
 
 /** A call, copied and checked. */
 export interface Attempted extends Pick<Call, "subject" | "id" | "mode" | "lookups"> {

@@ -1,33 +1,20 @@
-import { type Answer, Call, Outcome, type Release, type RequestStatus } from "../client/gateway-api.js";
-import { CounterfoilError, messageOf, quote } from "../errors.js";
-import { inspect, usesDirectory } from "../permissions/index.js";
+import { type Answer, Call, type Outcome, type Release, type RequestStatus } from "../client/gateway-api.js";
+import { CounterfoilError, messageOf } from "../errors.js";
+import { usesDirectory } from "../permissions/index.js";
 import { type FactFunctions, LookupNeeded } from "../policy/facts.js";
-import type { Ground } from "../policy/ground.js";
 import type { Policy } from "../policy/policy.js";
-import type { Returned } from "../policy/scope.js";
-import { newSalts, saltedHash } from "../receipt/commitment.js";
-import { canonical, digestOf, type JsonObject } from "../receipt/json.js";
 import { shaped } from "../receipt/shape.js";
 import type { Store } from "../store/store.js";
-import { Attempt, type PolicyInForce, trippedGround } from "./attempt.js";
+import { Attempt, trippedGround } from "./attempt.js";
 import { type Books, type BooksOptions, openBooks, openStore } from "./books.js";
 import { boundedJson } from "./bounded.js";
 import { Desk } from "./desk.js";
-import { type GatewayFolder, loadPolicyOf, readFolder } from "./folder.js";
+import { type GatewayFolder, readFolder } from "./folder.js";
 import { Gate, type WaitOptions } from "./gate.js";
-import type { Ended } from "./journal.js";
-import {
-  type DecisionDetails,
-  DETAILS,
-  LAPSED,
-  POLICIES,
-  POLICY_ID,
-  REQUESTS,
-  RUNNING,
-  type RunningCall,
-} from "./layout.js";
+import { loadWhole, type PolicyInForce, putInForce } from "./in-force.js";
+import { REQUESTS } from "./layout.js";
+import { recordOutcome } from "./outcome.js";
 import { findRequest, noSuchRequest } from "./requests.js";
-import type { Getter } from "./state.js";
 import { forget, lapseCalls, settleRequests, voidClaimedRequests } from "./sweep.js";
 
 const SWEEP_MS = 60_000;
@@ -136,44 +123,8 @@ export class Gateway extends Gate {
     return stored && answer.decision === "allow" ? { ...answer, resumed: { tool, args, cwd } } : answer;
   }
 
-  async report(id: string, given: Outcome): Promise<Release> {
-    const { state, journal } = this.#books;
-    const {
-      outcome,
-      result = null,
-      args,
-      opaque = false,
-      context,
-      tripped,
-    } = shaped(Outcome, boundedJson(given, "the outcome"), "the outcome", "usage");
-    const find = async (rows: Getter) => {
-      const call = (await rows.get(RUNNING(id))) ?? (await rows.get(LAPSED(id)));
-      if (call) return call;
-      throw new CounterfoilError("not_found", `no call ${quote(id)} is waiting for its outcome`);
-    };
-    const running = await find(state);
-    const changed = args && (await changeTo(args, state, running));
-    const withheld = tripped
-      ? trippedGround(tripped)
-      : await this.#check(running, changed, { outcome, result }, opaque);
-
-    const receipt = await state.transact(async (rows) => {
-      const call = await find(rows);
-      if (call.hash !== running.hash)
-        throw new CounterfoilError("not_found", `another call has taken the id ${quote(id)}`);
-      rows.delete((call.unknown === undefined ? RUNNING : LAPSED)(id));
-      return journal.outcome(rows, call, {
-        outcome,
-        result,
-        context,
-        withheld,
-        changed,
-        corrects: call.unknown,
-      });
-    });
-    return withheld
-      ? { receipt, withheld: { code: withheld.code, rule: withheld.rule, reason: withheld.reason } }
-      : { receipt };
+  report(id: string, outcome: Outcome): Promise<Release> {
+    return recordOutcome(this.#books, this.#inForce.policy, id, outcome);
   }
 
   async status(id: string, { waitMs = 0, signal }: WaitOptions = {}): Promise<RequestStatus> {
@@ -240,79 +191,10 @@ export class Gateway extends Gate {
     return (this.#closing ??= this.#books.close());
   }
 
-  async #check(
-    { checks: chosen, number, fields }: RunningCall,
-    changed: Ended["changed"],
-    returned: Returned,
-    isOpaque: boolean,
-  ): Promise<Ground | undefined> {
-    const { state, now } = this.#books;
-    const { policy } = this.#inForce;
-    const ran =
-      changed && inspect({ tool: fields.tool_name, args: changed.args, cwd: changed.cwd ?? process.cwd() });
-    const checks = [...new Set([...chosen, ...(ran ? policy.checksFor(ran) : [])])];
-    if (checks.length === 0) return undefined;
-    const { args = {} } =
-      changed ?? ((await state.get(DETAILS(number))) as DecisionDetails | undefined) ?? {};
-    const subject = {
-      agent: fields.agent_id,
-      tool: fields.tool_name,
-      args,
-      conversation: fields.conversation_id,
-      subject: fields.subject,
-      now: now(),
-    };
-    return policy.withholding(checks, subject, returned, isOpaque);
-  }
-
   #sweepQuietly(): Promise<void> {
     return this.sweep().catch((error: unknown) => {
       if (!this.#closing)
         this.#books.onNotice(`upkeep failed, and will be tried again: ${messageOf(error)}`, "upkeep_failed");
     });
   }
-}
-
-/** Undefined if `args` are those that were decided on. */
-async function changeTo(args: JsonObject, rows: Getter, call: RunningCall): Promise<Ended["changed"]> {
-  const { args: decided, cwd } =
-    ((await rows.get(DETAILS(call.number))) as DecisionDetails | undefined) ?? {};
-  return decided && canonical(decided) === canonical(args)
-    ? undefined
-    : { args, cwd, argSalts: newSalts({ args, cwd }) };
-}
-
-async function loadWhole(folder: GatewayFolder, functions: FactFunctions): Promise<Policy> {
-  const policy = await loadPolicyOf(folder, functions);
-  for (const [name, { function: called }] of policy.facts) {
-    if (called === undefined || Object.hasOwn(functions, called)) continue;
-    throw new CounterfoilError(
-      "usage",
-      `the fact ${quote(name)} needs the function ${quote(called)}; pass it in the facts of openGateway, or use a file or a url`,
-    );
-  }
-  return policy;
-}
-
-/**
- * The same content keeps its id, so a restart voids no approval. A move to another log does, since an approval names
- * its log. The salt keeps a guess at the policy from being confirmed.
- */
-async function putInForce({ state, folder, now, onNotice }: Books, policy: Policy): Promise<PolicyInForce> {
-  for (const warning of policy.warnings) onNotice(warning, "policy_warning");
-  const { name, content } = policy;
-  const key = POLICIES(digestOf([folder.origin, content]));
-  const id = await state.transact(async (rows) => {
-    const salts = newSalts(content);
-    const version = (await rows.get(key)) ?? {
-      id: `${name}@${saltedHash(content, salts)}`,
-      since: now(),
-      content,
-      salts,
-    };
-    rows.put(key, version);
-    rows.put(POLICY_ID, version.id);
-    return version.id;
-  });
-  return { policy, id };
 }

@@ -1,4 +1,6 @@
 import fc from "fast-check";
+import { expect } from "vitest";
+import { rethrowIfBug } from "../../src/errors.js";
 import type { Json, JsonObject } from "../../src/receipt/json.js";
 import { at } from "./receipts.js";
 
@@ -106,4 +108,21 @@ export function jsonMutants<T extends JsonObject | Json[]>(
       return rebuilt(json, path, (members) => members.toSpliced(position, 1, ...put)) as T;
     }, sample),
   );
+}
+
+/** `read` accepts by returning and refuses with a coded error. Inputs that never do both test nothing. */
+export async function survives<T>(inputs: fc.Arbitrary<T>, read: (input: T) => unknown): Promise<void> {
+  let [accepted, refused] = [0, 0];
+  await fc.assert(
+    fc.asyncProperty(inputs, async (input) => {
+      try {
+        await read(input);
+        accepted++;
+      } catch (error) {
+        rethrowIfBug(error);
+        refused++;
+      }
+    }),
+  );
+  expect(Math.min(accepted, refused) / (accepted + refused)).toBeGreaterThan(0.05);
 }
