@@ -1,9 +1,12 @@
+import { once } from "node:events";
+import { type AddressInfo, createServer } from "node:net";
 import { PassThrough } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { HttpUpstream } from "../src/adapters/mcp/http-upstream.js";
 import { readLines } from "../src/adapters/mcp/lines.js";
 import { MAX_MESSAGE_BYTES, type Message, type Request, VERSION_KEY } from "../src/adapters/mcp/messages.js";
+import type { ProxySettings } from "../src/adapters/mcp/proxy.js";
 import { serveStdio } from "../src/adapters/mcp/stdio.js";
 import { Upstream } from "../src/adapters/mcp/upstream.js";
 import type { JsonObject } from "../src/index.js";
@@ -22,14 +25,15 @@ const take = async <T>(queue: T[]) => vi.waitUntil(() => queue.shift(), { interv
 
 class PlayedServer extends Upstream {
   readonly got: Message[] = [];
-  readonly say = (message: object) => this.receive({ jsonrpc: "2.0", ...message } as Message);
+  readonly say = (message: object) => this.write(JSON.stringify({ jsonrpc: "2.0", ...message }));
+  readonly write = (text: string) => this.receiveText(text);
   send = (message: Message) => void this.got.push(message);
   close = () => Promise.resolve();
   protected start = this.send;
   protected cancel = (_request: Request, notice: Message) => this.send(notice);
 }
 
-async function withProxy(policy: object) {
+async function withProxy(policy: object, more: Partial<ProxySettings> = {}) {
   const { gateway, journal } = await withGateway(policy);
   const [server, input, output] = [new PlayedServer(), new PassThrough(), new PassThrough()];
   const heard: JsonObject[] = [];
@@ -44,10 +48,11 @@ async function withProxy(policy: object) {
     holdMs: 10_000,
     connect: () => server,
     onError: () => undefined,
+    ...more,
   };
   const serving = serveStdio(settings, input, output, new Promise(() => undefined));
   const close = () => (input.end(), serving);
-  onTestFinished(close);
+  onTestFinished(() => close().catch(() => undefined));
 
   const say = (message: object) => input.write(`${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`);
   const hear = () => take(heard);
@@ -63,6 +68,8 @@ async function withProxy(policy: object) {
     gateway,
     server,
     input,
+    output,
+    serving,
     say,
     hear,
     arrival,
@@ -248,4 +255,135 @@ test("over HTTP, a broken stream is resumed, and a server's failure is not taken
   await expect(ask("ping")).rejects.toThrow(/HTTP 502/);
   expect((await ask("ping")).error?.message).toMatch(/HTTP 307/);
   await expect(ask("ping")).rejects.toThrow(/ended the session/);
+});
+
+test("a handle and a list show no result that is withheld", async () => {
+  const { ask, gist } = await withProxy(QUIET);
+  const done = { taskId: "a", status: "completed", result: saying("a secret") };
+  const answers = [
+    await ask("tools/call", { ...SESSIONLESS, name: "t" }, { result: { resultType: "task", ...done } }),
+    await ask("tools/call", { name: "t", task: {} }, { result: { task: { ...done, taskId: "b" } } }),
+    await ask("tasks/list", {}, { result: { tasks: [done] } }),
+    await ask(
+      "tools/call",
+      { name: "t", task: {} },
+      { result: { task: { taskId: "c" }, ...saying("a secret") } },
+    ),
+  ];
+  const withheld = { result: { isError: true } };
+  expect(answers.map(({ result }) => result)).toMatchObject([
+    withheld,
+    { task: withheld },
+    { tasks: [withheld] },
+    { task: {} },
+  ]);
+  expect(JSON.stringify(answers)).not.toContain("a secret");
+  expect(await gist()).toEqual(["allow", "success", "allow", "success", "allow"]);
+});
+
+test.each([
+  ["working", "unknown"],
+  ["failed", "error"],
+  ["cancelled", "cancelled"],
+])("a task last seen as %s ends as %s, whatever revision its call claimed", async (status, outcome) => {
+  const { ask, close, gist } = await withProxy(ALLOW_ALL);
+  const task = { taskId: "a", status: "working" };
+  await ask("tools/call", { ...SESSIONLESS, name: "t", task: {} }, { result: { task } });
+  await ask("tasks/get", { taskId: "a" }, { result: { ...task, status } });
+  await close();
+  expect(await gist()).toEqual(["allow", outcome]);
+});
+
+test("a pinned conversation resumes no other's request", async () => {
+  const { gateway, ask } = await withProxy(
+    { permissions: { ask: ["mcp__shop"] } },
+    { conversation: "mine", holdMs: 0 },
+  );
+  async function resume(conversation: string) {
+    const asked = await gateway.prepare({ tool: "mcp__shop__a", args: {}, conversation });
+    return JSON.stringify(
+      await ask("tools/call", { name: "counterfoil_resume", arguments: { request: asked?.request } }),
+    );
+  }
+  expect(await resume("other")).toContain("another conversation");
+  expect(await resume("mine")).toContain("pending");
+});
+
+test("a null member is absent, and a spoilt answer fails its call unseen", async () => {
+  const { server, say, hear, arrival, ask } = await withProxy(ALLOW_ALL);
+  expect((await ask("tools/call", { name: "a" }, { result: saying("ok"), error: null })).result).toEqual(
+    saying("ok"),
+  );
+  expect((await ask("ping", {}, { result: null, error: { code: 1 } })).error).toEqual({ code: 1 });
+  for (const result of ["null", '{"a":NaN}', `{"a":${"[".repeat(300)}${"]".repeat(300)}}`]) {
+    say({ id: 1, method: "tools/call", params: { name: "a" } });
+    const { id } = await arrival();
+    expect(server.write(`{"id":${id},"level":"info"}`)).toBe(false);
+    expect(server.write(`{"jsonrpc":"2.0","id":${id},"result":${result}}`)).toBe(true);
+    expect(JSON.stringify(await hear())).toMatch(/may or may not have run.*malformed/);
+  }
+});
+
+test("a number that may have been rounded is denied", async () => {
+  const { input, hear, ask } = await withProxy(ALLOW_ALL);
+  for (const number of ["9007199254740992", "1234567890123456789012345", "-1e21", "1e999"]) {
+    input.write(
+      `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":{"n":[${number}]}}}\n`,
+    );
+    expect(JSON.stringify(await hear())).toMatch(/denied: .*as a string/);
+  }
+  const call = { name: "a", arguments: { n: Number.MAX_SAFE_INTEGER } };
+  expect((await ask("tools/call", call, { result: {} })).sent).toEqual(call);
+});
+
+test("a stalled gateway holds up neither an answer nor the end", async () => {
+  const { gateway, server, say, hear, close } = await withProxy(ALLOW_ALL, { holdMs: 1000 });
+  const stall = () => new Promise<never>(() => undefined);
+  vi.spyOn(gateway, "consult")
+    .mockImplementationOnce(stall)
+    .mockResolvedValueOnce({ decision: "allow", call: "c", receipt: "" });
+  vi.spyOn(gateway, "report").mockImplementation(stall);
+  async function skip(ms: number, start: () => unknown) {
+    vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+    start();
+    await setImmediate();
+    await vi.advanceTimersByTimeAsync(ms);
+    vi.useRealTimers();
+  }
+  const call = () => say({ id: 1, method: "tools/call", params: { name: "a" } });
+  await skip(11_000, call);
+  expect(JSON.stringify(await hear())).toContain("not run: the gateway did not decide in time");
+  call();
+  await take(server.got);
+  await skip(5000, close);
+  await close();
+});
+
+test("a client that does not read is given up", async () => {
+  const { server, output, serving } = await withProxy(ALLOW_ALL);
+  output.pause();
+  const params = { data: "x".repeat(8 << 20) };
+  for (let i = 0; i < 12; i++) server.say({ method: "notifications/message", params });
+  await expect(serving).rejects.toThrow(/does not read/);
+});
+
+test("over HTTP, a burst of notifications is delivered", async () => {
+  let count = 0;
+  const url = await serveHttp((_request, response) =>
+    response.end(`{"jsonrpc":"2.0","id":1,"result":{"count":${count++}}}`),
+  );
+  const upstream = new HttpUpstream(new URL(url));
+  for (let i = 0; i < 300; i++) upstream.send({ jsonrpc: "2.0", method: "notifications/novel" });
+  expect((await upstream.request({ jsonrpc: "2.0", id: 1, method: "ping" })).result).toEqual({ count: 300 });
+});
+
+test("a call whose connection is refused did not run", async () => {
+  const probe = createServer().listen(0, "127.0.0.1");
+  await once(probe, "listening");
+  const url = new URL(`http://127.0.0.1:${(probe.address() as AddressInfo).port}`);
+  await once(probe.close(), "close");
+  const { ask, close, gist } = await withProxy(ALLOW_ALL, { connect: () => new HttpUpstream(url) });
+  expect(JSON.stringify(await ask("tools/call", { name: "a" }))).toContain("not run: cannot reach");
+  await close();
+  expect(await gist()).toEqual(["allow", "error"]);
 });

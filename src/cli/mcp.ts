@@ -1,9 +1,11 @@
 import * as v from "valibot";
+import { qualified } from "../adapters/mcp/names.js";
 import type { OAuthSettings } from "../adapters/mcp/oauth.js";
 import type { ProxySettings } from "../adapters/mcp/proxy.js";
 import { sandboxed } from "../adapters/mcp/sandbox.js";
 import { spawnServer } from "../adapters/mcp/spawn.js";
 import { serveStdio } from "../adapters/mcp/stdio.js";
+import { httpUrl } from "../client/http.js";
 import { CounterfoilError, quote } from "../errors.js";
 import { connectGateway } from "../gateway/remote.js";
 import { Label } from "../receipt/control.js";
@@ -33,10 +35,21 @@ interface McpOptions extends Partial<ListenFlags> {
   auth: boolean;
 }
 
+/** Once the proxy has stopped, for what a gateway or a client has yet to take. */
+const LINGER_MS = 2000;
+
 const usage = (message: string) => new CounterfoilError("usage", message);
 
 export async function run(command: string[], options: McpOptions): Promise<void> {
-  const stopped = untilSignal();
+  const hungUp = new Promise<void>((resolve) => process.on("SIGHUP", () => resolve()));
+  try {
+    await proxy(command, options, Promise.race([untilSignal(), hungUp]));
+  } finally {
+    setTimeout(() => process.exit(), LINGER_MS).unref();
+  }
+}
+
+async function proxy(command: string[], options: McpOptions, stopped: Promise<void>): Promise<void> {
   const settings: ProxySettings = {
     connect: await connectorOf(command, options),
     gate: await connectGateway(options.gateway),
@@ -59,6 +72,8 @@ async function connectorOf(command: string[], options: McpOptions): Promise<Prox
   if (upstream === undefined) {
     if (upstreamTokenEnv !== undefined)
       throw usage("--upstream-token-env needs --upstream; a command takes --env");
+    const unset = env.find((each) => !each.includes("=") && process.env[each] === undefined);
+    if (unset !== undefined) throw usage(`--env names ${quote(unset)}, which is not set`);
     const {
       sandbox,
       allowRead: read = [],
@@ -72,7 +87,7 @@ async function connectorOf(command: string[], options: McpOptions): Promise<Prox
   const token = upstreamTokenEnv === undefined ? undefined : (process.env[upstreamTokenEnv] ?? "");
   if (token !== undefined && !/^[!-~]+$/.test(token))
     throw usage(`the variable ${quote(upstreamTokenEnv ?? "")} holds no token`);
-  const url = urlOf(upstream, "--upstream");
+  const url = httpUrl(upstream, "--upstream");
   if (token !== undefined) await requireTls(url, "--upstream");
   const { HttpUpstream } = await import("../adapters/mcp/http-upstream.js");
   return () => new HttpUpstream(url, token);
@@ -99,29 +114,39 @@ async function serve(
   await server.close();
 }
 
-async function oauthOf({ issuer, resource, jwks, scope = [] }: McpOptions): Promise<OAuthSettings> {
+async function oauthOf({
+  name: server,
+  issuer,
+  resource,
+  jwks,
+  scope = [],
+}: McpOptions): Promise<OAuthSettings> {
   if (issuer === undefined || resource === undefined || jwks === undefined)
     throw usage("--port needs --issuer, --resource and --jwks, or on loopback --no-auth");
-  urlOf(issuer, "--issuer");
-  urlOf(resource, "--resource");
-  const keys = /^https?:/i.test(jwks) ? await requireTls(urlOf(jwks, "--jwks"), "--jwks") : jwks;
+  httpUrl(issuer, "--issuer");
+  httpUrl(resource, "--resource");
+  const keys = /^https?:/i.test(jwks) ? await requireTls(httpUrl(jwks, "--jwks"), "--jwks") : jwks;
   const scopes = scope.map((text) => {
     // The characters of RFC 6749 §3.3, which are safe in a challenge.
     const [, glob, name] = /^([^=]+)=([!#-[\]-~]+)$/.exec(text) ?? [];
     if (glob === undefined || name === undefined)
       throw usage(`--scope is TOOL_GLOB=SCOPE, not ${quote(text)}`);
-    return { glob, scope: name };
+    return { glob: ownGlob(server, glob), scope: name };
   });
   return { issuer, resource, jwks: keys, scopes };
 }
 
-function urlOf(text: string, flag: string): URL {
-  if (/^https?:\/\//i.test(text) && URL.canParse(text)) return new URL(text);
-  throw usage(`${flag} is an address that starts with https:// or http://`);
+/** A glob may be written as in the policy. One that could match no tool of this server's would guard nothing. */
+function ownGlob(server: string, glob: string): string {
+  if (!glob.startsWith("mcp__")) return glob;
+  if (glob === `mcp__${server}`) return "*";
+  const prefix = qualified(server, "");
+  if (glob.startsWith(prefix) && glob !== prefix) return glob.slice(prefix.length);
+  throw usage(`--scope names ${quote(glob)}, which is no tool of the server ${quote(server)}`);
 }
 
 async function requireTls(url: URL, flag: string): Promise<URL> {
   if (url.protocol === "https:") return url;
-  if ((await import("../server/listen.js")).isLoopback(url.hostname.replace(/^\[(.*)\]$/, "$1"))) return url;
+  if ((await import("../server/listen.js")).isLoopback(url.hostname)) return url;
   throw usage(`${flag} needs https:// beyond loopback, or a credential would cross the network in the clear`);
 }

@@ -270,3 +270,42 @@ test("the official client finds the issuer, and steps up to the scope that a too
   expect(textOf(await client.callTool({ name: "erase", arguments: { region: "eu" } }))).toBe("erased");
   expect(granted).toEqual(["shop", "shop admin"]);
 });
+
+test("a scope is matched as the policy names tools, and guards every request", async () => {
+  const work = await withOAuth(ALLOW_ALL);
+  const scopes = ["mcp__shop__survey=admin", "pay_out=admin", "get.*=admin"].flatMap((each) => [
+    "--scope",
+    each,
+  ]);
+  const url = await work.start([...scopes, ...(await work.sessionless("stdio"))]);
+  const [none, narrow, wide] = [
+    await bearer({ scope: "" }),
+    await bearer(),
+    await bearer({ scope: "shop admin" }),
+  ];
+  const call = (name: string, who: typeof none) =>
+    sessionless(url, "tools/call", { name, arguments: { region: "eu" } }, who);
+  for (const name of ["survey", "pay.out", "get_order"]) expect((await call(name, narrow)).status).toBe(403);
+  const { taskId } = await resultOf(call("survey", wide));
+  const replies = [
+    await post(url, INITIALIZE, none),
+    await sessionless(url, "tools/list", {}, none),
+    await sessionless(url, "tasks/get", { taskId }, narrow),
+    await sessionless(url, "tasks/get", { taskId }, wide),
+  ];
+  expect(replies.map(({ status }) => status)).toEqual([403, 403, 403, 200]);
+});
+
+test("in a session too, a header must agree with the body", async () => {
+  const { listen, own } = await withMcp(ALLOW_ALL);
+  const url = await listen(["--no-auth", "--", ...own("paging")]);
+  const session = { "mcp-session-id": (await post(url, INITIALIZE)).headers.get("mcp-session-id") ?? "" };
+  const call = { method: "tools/call", params: { name: "get_motto" } };
+  for (const [name, value, status] of [
+    ["mcp-method", "ping", 400],
+    ["mcp-name", "refund", 400],
+    ["mcp-protocol-version", "junk", 400],
+    ["mcp-method", "tools/call", 200],
+  ] as const)
+    expect((await post(url, call, { ...session, [name]: value })).status).toBe(status);
+});

@@ -41,7 +41,7 @@ test("denied tools are hidden from every page and refused, and a banner goes to 
   for (const name of ["delete_customer", "resources.read", "prompts_get"])
     expect(textOf(await client.callTool({ name }))).toMatch(/^denied: /);
   expect([calls(), await gist()]).toEqual([[], ["deny", "deny", "deny"]]);
-  expect(errors.text).toBe('Paging server is ready\n{"level":"info"}\n');
+  expect(errors.text).toBe('Paging server is ready\n{"level":"info"}\nListening...\n');
 });
 
 test("after the hold a call is pending, and a retry or the resume tool uses its approval once", async () => {
@@ -147,6 +147,22 @@ test("a call whose server dies ends as unknown", async () => {
   expect(await gist()).toEqual(["allow", "unknown"]);
 });
 
+test.skipIf(process.platform === "win32")(
+  "SIGHUP ends a server that is behind a wrapper",
+  async () => {
+    const { transportTo, own } = await withMcp(ALLOW_ALL);
+    const transport = await transportTo("stdio", ["--", "sh", "-c", '"$@"; true', "sh", ...own("paging")]);
+    const client = await clientOf(transport);
+    const server = textOf(await client.callTool({ name: "linger" }));
+    const { pid } = transport as StdioClientTransport;
+    if (pid) process.kill(pid, "SIGHUP");
+    // The server shares the proxy's standard error, which closes when both are gone.
+    await new Promise<void>((resolve) => (client.onclose = resolve));
+    expect(server).toMatch(/^\d+$/);
+  },
+  15_000,
+);
+
 test("over stdio neither fastify nor jose is loaded", async () => {
   const { mcp, own } = await withMcp({});
   const { code, stderr } = await run(process.execPath, [...mcp, "--", ...own("paging")], {
@@ -160,12 +176,17 @@ test("over stdio neither fastify nor jose is loaded", async () => {
 
 test("options that would leave it open are refused", async () => {
   const { mcp } = await withMcp({});
+  const oauth = "--port 0 --issuer https://login.example --resource https://shop.example";
   for (const [words, complaint] of [
     ["", "either the server's command"],
     ["--name a__b -- node", "single underscores"],
     ["--port 0 -- node", "needs --issuer"],
     ["--port 0 --no-auth --behind-proxy -- node", "only for loopback"],
     ["--port 0 --no-auth --scope a=b -- node", "cannot be used with"],
+    ["--env UNSET -- node", "is not set"],
+    ["--upstream http://a:b@127.0.0.1:1", "no user or password"],
+    [`${oauth} --jwks http://a:b@127.0.0.1:1 -- node`, "no user or password"],
+    [`${oauth} --jwks keys --scope mcp__bank__pay=a -- node`, "no tool of the server"],
     ["--scope a=b -- node", "need --port"],
     ["--upstream http://127.0.0.1:1 --upstream-token-env UNSET", "holds no token"],
   ] as const) {

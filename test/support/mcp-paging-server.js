@@ -2,6 +2,7 @@
 import { appendFileSync } from "node:fs";
 import process from "node:process";
 import { createInterface } from "node:readline";
+import { setTimeout } from "node:timers";
 
 const PAGES = {
   first: { names: ["refund", "delete_order", "resources.read"], nextCursor: "second" },
@@ -17,6 +18,7 @@ const TOOLS = {
   get_customer: () => ({ ...text("see the structure"), structuredContent: { tier: "gold" } }),
   get_motto: () => ({ content: [{ type: "text", text: "be kind" }] }),
   variables: () => text(process.env),
+  linger: () => (setTimeout(() => undefined, 30_000), text(process.pid)),
   hang: () => undefined,
   die: () => process.exit(7),
 };
@@ -33,7 +35,7 @@ const METHODS = {
   "tools/call": ({ name, arguments: args }) => TOOLS[name](args),
 };
 
-process.stdout.write('Paging server is ready\n{"level":"info"}\n');
+process.stdout.write('Paging server is ready\n{"level":"info"}\nListening... ');
 for await (const line of createInterface({ input: process.stdin })) {
   appendFileSync(process.argv[2], `${line}\n`);
   const { id, method, params = {} } = JSON.parse(line);

@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { type Call, Id } from "../../client/gateway-api.js";
+import { inTime } from "../../client/http.js";
 import { CounterfoilError, messageOf, quote } from "../../errors.js";
 import { callOf } from "../../gateway/bounded.js";
 import type { Gate } from "../../gateway/gate.js";
@@ -7,15 +8,17 @@ import { Label } from "../../receipt/control.js";
 import { digestOf, type JsonObject } from "../../receipt/json.js";
 import { Continuations, type Run } from "./continuations.js";
 import { type Exchange, MissingScope } from "./exchange.js";
-import { isSessionless, metaOf, type Request, type Response } from "./messages.js";
+import { metaOf, type Request, type Response } from "./messages.js";
 import { GET_PROMPT, isReserved, ownTool, qualified, READ_RESOURCE, RESUME } from "./names.js";
 import type { Outcomes } from "./outcomes.js";
 import { failure, type Refusal, refusalFor, refuse } from "./refusals.js";
 import type { Tasks } from "./tasks.js";
 import { lookUp, revisionOf } from "./tools.js";
-import { Cancelled, type Upstream } from "./upstream.js";
+import { Cancelled, NotSent, type Upstream } from "./upstream.js";
 
 export const JUDGED_METHODS = ["tools/call", "resources/read", "prompts/get"];
+/** How long the gateway may take to answer, beyond any hold. */
+export const GATEWAY_MS = 10_000;
 const CONVERSATION_KEY = "counterfoil/conversation";
 
 export interface CallSettings {
@@ -75,14 +78,19 @@ export class Calls {
     try {
       response = await forward({ ...request, params });
     } catch (error) {
+      if (error instanceof NotSent) {
+        this.#outcomes.unanswered(run.call, "error");
+        return refuse(request, failure(`not run: ${error.message}`));
+      }
       this.#outcomes.unanswered(run.call, error instanceof Cancelled ? "cancelled" : "unknown");
       return refuse(request, failure(`it may or may not have run: ${messageOf(error)}`));
     }
 
     const { result } = response;
-    if (result?.resultType === "input_required" && isSessionless(request))
+    if (result?.resultType === "input_required")
       return { ...response, result: this.#continuations.pause(run, digestOf(asked.call), result) };
-    if (result && this.#tasks.adopt(run.call, request, result)) return response;
+    const handle = result && this.#tasks.adopt(run, request, result);
+    if (handle) return { ...response, result: await handle };
     const refusal = await this.#outcomes.answered(run.call, response);
     if (refusal) return refuse(request, refusal);
     // A shared cache would hand it to callers who were never judged.
@@ -96,7 +104,7 @@ export class Calls {
   }
 
   async #admit(exchange: Exchange, asked: Asked): Promise<Run | Refusal> {
-    const { gate, server } = this.#settings;
+    const { gate, server, conversation } = this.#settings;
     const { tool, call, judged } = asked;
     const permit = exchange.channel.permit ?? (() => undefined);
     const state = exchange.request.params?.requestState;
@@ -105,7 +113,7 @@ export class Calls {
       if (paused) {
         permit(paused.tool);
         // The last round is often the one that acts, so it too needs a gateway that is up. This spends nothing.
-        const denied = await gate.deniedTools([qualified(server, paused.tool)]);
+        const denied = await inTime(gate.deniedTools([qualified(server, paused.tool)]), GATEWAY_MS);
         if (denied.length === 0 && this.#continuations.take(paused)) return paused;
       }
       const reason = "no call with these arguments may be continued with this state; start the call anew";
@@ -123,29 +131,32 @@ export class Calls {
 
     const { request } = call.args;
     if (!v.is(Id, request)) return failure(`not run: ${RESUME} needs the id of a request`);
-    const resumed = ownTool(server, (await gate.status(request)).tool);
+    const held = await inTime(gate.status(request), GATEWAY_MS);
+    const resumed = ownTool(server, held.tool);
     if (resumed === undefined) return failure("not run: that request is not for a tool of this server");
+    if (conversation !== undefined && held.conversation !== conversation)
+      return failure("not run: that request belongs to another conversation");
     permit(resumed);
     return this.#authorize(exchange, { request }, resumed, { name: resumed });
   }
 
   async #authorize(exchange: Exchange, call: Call, tool: string, judged: JsonObject): Promise<Run | Refusal> {
     const { gate, holdMs, subject, connection } = this.#settings;
-    const { request, channel, signal } = exchange;
+    const { request } = exchange;
     const conversation = this.#settings.conversation ?? metaOf(request)[CONVERSATION_KEY] ?? connection;
     if (!v.is(Label, conversation))
       return failure(`not run: ${CONVERSATION_KEY} must be 1 to 256 printable characters`);
-    const answer = await gate
-      .authorize(
+    const answer = await exchange.deciding(holdMs + GATEWAY_MS, (signal) =>
+      gate.authorize(
         { ...call, conversation, subject },
         {
           waitMs: holdMs,
-          signal: channel.left ? AbortSignal.any([signal, channel.left]) : signal,
+          signal,
           onAsk: (asked) => exchange.hold(`waiting for approval of request ${asked.request}`),
           lookUp: (source, args) => this.#lookUp(request, source, args),
         },
-      )
-      .finally(() => exchange.stopHolding());
+      ),
+    );
     if (answer.decision !== "allow") return refusalFor(request, answer);
     return {
       call: answer.call,
@@ -162,16 +173,28 @@ export class Calls {
   }
 }
 
+/** Parsing may have rounded such a number, and the server would get another than the client sent. */
+function exactCallOf(tool: unknown, args: unknown): Asked["call"] {
+  const call = callOf(tool, args);
+  const reason = "a number beyond 2^53 - 1 cannot be passed on exactly; send it as a string";
+  return holdsHugeNumber(args) ? { ...call, tripped: { guardrail: "well-formed", reason } } : call;
+}
+
+function holdsHugeNumber(value: unknown): boolean {
+  if (typeof value === "number") return Math.abs(value) > Number.MAX_SAFE_INTEGER;
+  return typeof value === "object" && value !== null && Object.values(value).some(holdsHugeNumber);
+}
+
 function askedBy({ method, params = {} }: Request, server: string): Asked {
   const { name, uri, arguments: given } = params;
   if (method !== "tools/call") {
     const [tool, args] =
       method === "resources/read" ? [READ_RESOURCE, { uri }] : [GET_PROMPT, { name, arguments: given ?? {} }];
-    const call = callOf(qualified(server, tool), args);
+    const call = exactCallOf(qualified(server, tool), args);
     return { tool, call, judged: call.args };
   }
   const tool = typeof name === "string" ? name : "";
-  const call = callOf(tool ? qualified(server, tool) : [name], given ?? {});
+  const call = exactCallOf(tool ? qualified(server, tool) : [name], given ?? {});
   if (tool !== RESUME && isReserved(tool))
     call.tripped ??= { guardrail: "reserved-name", reason: `no tool may be called ${quote(tool)}` };
   return { tool, call, judged: { name: tool, arguments: call.args } };

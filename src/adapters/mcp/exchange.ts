@@ -1,6 +1,9 @@
+import { CounterfoilError } from "../../errors.js";
 import { isId, type Message, metaOf, type Notification, PROGRESS, type Request } from "./messages.js";
 
 const PROGRESS_MS = 5000;
+/** What a timer can count to. */
+export const MAX_DELAY_MS = 2 ** 31 - 1;
 
 /** The way back to a client, for one request. */
 export interface Channel {
@@ -38,7 +41,25 @@ export class Exchange {
     this.signal = signal;
   }
 
-  /** Reports progress until `stopHolding`, if the client asked for any. */
+  /** Gives `decide` a signal that fires on cancellation, when the client leaves, or after `ms`. Any hold ends with it. */
+  async deciding<T>(ms: number, decide: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    const stop = new AbortController();
+    const late = () => stop.abort(new CounterfoilError("timed_out", "the gateway did not decide in time"));
+    const deadline = setTimeout(late, Math.min(ms, MAX_DELAY_MS));
+    // Both last no longer than the request.
+    for (const source of [this.signal, this.channel.left]) {
+      if (source?.aborted) stop.abort(source.reason);
+      else source?.addEventListener("abort", () => stop.abort(source.reason));
+    }
+    try {
+      return await decide(stop.signal);
+    } finally {
+      clearTimeout(deadline);
+      clearInterval(this.#timer);
+    }
+  }
+
+  /** Reports progress for the rest of `deciding`, if the client asked for any. */
   hold(message: string): void {
     const { progressToken } = metaOf(this.request);
     if (!isId(progressToken)) return;
@@ -50,10 +71,6 @@ export class Exchange {
       });
     tick();
     this.#timer = setInterval(tick, PROGRESS_MS);
-  }
-
-  stopHolding(): void {
-    clearInterval(this.#timer);
   }
 
   /** Progress must rise, so the server's is counted on from the hold's. */

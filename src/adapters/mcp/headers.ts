@@ -1,9 +1,10 @@
 import { isObject, type Json, type JsonObject } from "../../receipt/json.js";
-import { metaOf, objectOf, type Request, VERSION_KEY } from "./messages.js";
+import { metaOf, type Notification, objectOf, VERSION_KEY } from "./messages.js";
 
 // The headers in which revision 2026-07-28 repeats parts of a request, for whatever routes it.
 
 export const SESSION_HEADER = "mcp-session-id";
+export const METHOD_HEADER = "mcp-method";
 export const VERSION_HEADER = "mcp-protocol-version";
 
 const NAMED_BY = new Map([
@@ -16,11 +17,11 @@ const NAMED_BY = new Map([
 const ENCODED = /^=\?base64\?(.*)\?=$/;
 
 /** By header, not yet encoded. */
-export function mirroredBy(request: Request): [string, string][] {
+export function mirroredBy(request: Notification): [string, string][] {
   const field = NAMED_BY.get(request.method);
   const values = {
     [VERSION_HEADER]: metaOf(request)[VERSION_KEY],
-    "mcp-method": request.method,
+    [METHOD_HEADER]: request.method,
     "mcp-name": field && request.params?.[field],
   };
   return Object.entries(values).filter((entry): entry is [string, string] => typeof entry[1] === "string");

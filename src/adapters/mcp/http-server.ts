@@ -10,15 +10,17 @@ import {
   type RunningServer,
 } from "../../server/listen.js";
 import { bearerOf } from "../../server/route.js";
-import { MissingScope } from "./exchange.js";
-import { decodeHeader, mirroredBy, SESSION_HEADER } from "./headers.js";
+import { MAX_DELAY_MS, MissingScope } from "./exchange.js";
+import { decodeHeader, METHOD_HEADER, mirroredBy, SESSION_HEADER, VERSION_HEADER } from "./headers.js";
 import {
   BadMessage,
   CODES,
   errorResponse,
   isRequest,
+  isResponse,
   isSessionless,
   MAX_MESSAGE_BYTES,
+  type Message,
   parseClientMessage,
   type Request,
 } from "./messages.js";
@@ -35,8 +37,6 @@ const STATUSES = new Map<unknown, number>([
   [CODES.capability, 400],
   [CODES.version, 400],
 ]);
-/** What a timer can count to. */
-const MAX_DELAY_MS = 2 ** 31 - 1;
 
 /** Serves Streamable HTTP. Without `oauth`, whoever reaches the port is one and the same caller. */
 export async function serveHttp(
@@ -57,6 +57,11 @@ export async function serveHttp(
   });
   app.setErrorHandler((error, request, reply) => {
     if (error instanceof BadMessage) return reply.status(400).send(error.response);
+    if (error instanceof MissingScope)
+      return reply
+        .status(403)
+        .header("www-authenticate", oauth?.challenge("insufficient_scope", error.scopes))
+        .send(errorResponse(null, CODES.refused, error.message));
     const { code, message } = describeError(error);
     const status = statusOf(code);
     if (status >= 500 && code !== "overloaded") settings.onError(error);
@@ -112,12 +117,12 @@ export async function serveHttp(
     // A reply that is taken over never reaches the hook that would do this.
     body?.release();
     const message = parseClientMessage(body?.bytes.toString() ?? "");
+    checkMirrors(request, message);
     if (!isRequest(message)) {
       // Without a session there is nobody whom it could concern.
       if (SESSION_HEADER in request.headers) sessions.find(sessionIdOf(request), subject).proxy.tell(message);
       await reply.status(202).send();
     } else if (isSessionless(message)) {
-      checkMirrors(request, message);
       await answer(sessions.sharedBy(subject), message, reply, caller);
     } else if (message.method === "initialize") {
       const { id, session } = sessions.start(subject);
@@ -133,7 +138,12 @@ export async function serveHttp(
     url: PATH,
     // Before the body is read.
     async onRequest(request) {
-      if (oauth) callers.set(request, await oauth.authenticate(bearerOf(request)));
+      const caller = (await oauth?.authenticate(bearerOf(request))) ?? {};
+      caller.permit?.("");
+      callers.set(request, caller);
+      const version = request.headers[VERSION_HEADER];
+      if (version !== undefined && !/^\d{4}-\d\d-\d\d$/.test(String(version)))
+        throw new BadMessage(CODES.request, `the header ${VERSION_HEADER} is not a date`);
     },
     async handler(request, reply) {
       const caller = callers.get(request) ?? {};
@@ -164,22 +174,21 @@ export async function serveHttp(
 /** A page in a browser can reach loopback too, by its address or under a name of its own. */
 function checkSource({ headers: { host = "", origin } }: FastifyRequest, resource: URL | undefined): void {
   const name = host.toLowerCase().replace(/:\d+$/, "");
-  if (name !== resource?.hostname && !isLoopback(name.replace(/^\[(.*)\]$/, "$1")))
+  if (name !== resource?.hostname && !isLoopback(name))
     throw new CounterfoilError("forbidden", `this server is not ${quote(host)}`);
   if (origin !== undefined && origin !== resource?.origin)
     throw new CounterfoilError("forbidden", `a page at ${quote(origin)} may not call this server`);
 }
 
 /** Something in front of the proxy may have judged the headers in place of the body. */
-function checkMirrors({ headers }: FastifyRequest, request: Request): void {
-  for (const [name, value] of mirroredBy(request)) {
+function checkMirrors({ headers }: FastifyRequest, message: Message): void {
+  const id = isRequest(message) ? message.id : null;
+  const isRequired = isRequest(message) && isSessionless(message);
+  const mirrors = isResponse(message) ? [[METHOD_HEADER, undefined] as const] : mirroredBy(message);
+  for (const [name, value] of mirrors) {
     const given = headers[name];
-    if (typeof given !== "string" || decodeHeader(given) !== value)
-      throw new BadMessage(
-        CODES.headers,
-        `the header ${name} is missing, or disagrees with the body`,
-        request.id,
-      );
+    if (given === undefined ? isRequired : decodeHeader(String(given)) !== value)
+      throw new BadMessage(CODES.headers, `the header ${name} is missing, or disagrees with the body`, id);
   }
 }
 

@@ -3,7 +3,6 @@ import { request as plainRequest, type IncomingMessage } from "node:http";
 import { request as tlsRequest } from "node:https";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createParser } from "eventsource-parser";
-import { messageOf } from "../../errors.js";
 import type { Json } from "../../receipt/json.js";
 import { encodeHeader, mirroredArguments, mirroredBy, SESSION_HEADER, VERSION_HEADER } from "./headers.js";
 import {
@@ -13,6 +12,7 @@ import {
   isResponse,
   isSessionless,
   MAX_MESSAGE_BYTES,
+  MAX_UNREAD_BYTES,
   type Message,
   type Notification,
   objectOf,
@@ -21,12 +21,15 @@ import {
   type Response,
 } from "./messages.js";
 import { listPages, revisionOf } from "./tools.js";
-import { Upstream } from "./upstream.js";
+import { NotSent, Upstream } from "./upstream.js";
 
 /** For what the server only has to acknowledge. */
 const ACKNOWLEDGE_MS = 5000;
 const RECONNECT_MS = 1000;
-const MAX_UNSENT = 256;
+/** About what a place in the queue costs, beside its message. */
+const QUEUED_BYTES = 512;
+/** Failures that come before there is a connection. */
+const UNCONNECTED: unknown[] = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN"];
 const TOO_LONG = `it sent a message of over ${MAX_MESSAGE_BYTES >> 20} MiB`;
 
 type Headers = Record<string, string>;
@@ -48,7 +51,7 @@ export class HttpUpstream extends Upstream {
   #schemas: Map<Json | undefined, Json | undefined> | undefined;
   /** A request must not overtake the notification that ends the handshake. */
   #sent: Promise<unknown> = Promise.resolve();
-  #unsent = 0;
+  #unsentBytes = 0;
 
   constructor(url: URL, token?: string) {
     super();
@@ -58,10 +61,15 @@ export class HttpUpstream extends Upstream {
   }
 
   send(message: Message): void {
-    if (++this.#unsent > MAX_UNSENT) this.end("it does not take what it is sent");
+    if (this.#unsentBytes > MAX_UNREAD_BYTES) {
+      this.end("it does not take what it is sent");
+      return;
+    }
+    const bytes = Buffer.byteLength(JSON.stringify(message)) + QUEUED_BYTES;
+    this.#unsentBytes += bytes;
     this.#sent = this.#sent.then(async () => {
-      if (this.#unsent <= MAX_UNSENT) await this.#deliver("POST", message);
-      this.#unsent--;
+      await this.#deliver("POST", message);
+      this.#unsentBytes -= bytes;
       if (!isResponse(message) && message.method === "notifications/initialized") void this.#listen();
     });
   }
@@ -85,7 +93,7 @@ export class HttpUpstream extends Upstream {
         if (method === "tools/list" || response.error?.code === CODES.headers) this.#schemas = undefined;
         this.receive({ ...response, id });
       })
-      .catch((error: unknown) => this.lose(id, messageOf(error)))
+      .catch((error: unknown) => this.lose(id, error))
       .finally(() => this.#streams.delete(id));
   }
 
@@ -94,10 +102,20 @@ export class HttpUpstream extends Upstream {
     if (!isSessionless(request)) this.send(notice);
   }
 
+  protected override lose(id: Id, why: unknown): void {
+    super.lose(id, why);
+    this.#streams.get(id)?.abort();
+  }
+
   async #exchange(request: Request, signal: AbortSignal): Promise<Response> {
     const { id, method } = request;
     await this.#sent;
-    const reply = await this.#open("POST", await this.#mirrored(request), signal, request);
+    const reply = await this.#open("POST", await this.#mirrored(request), signal, request).catch(
+      (error: unknown) => {
+        const { code } = error as NodeJS.ErrnoException;
+        throw UNCONNECTED.includes(code) ? new NotSent(`cannot reach the MCP server: ${code ?? ""}`) : error;
+      },
+    );
     const { statusCode: status = 0, headers } = reply;
     const session = headers[SESSION_HEADER];
     if (method === "initialize" && status === 200 && typeof session === "string")
@@ -165,6 +183,15 @@ export class HttpUpstream extends Upstream {
   /** Resolves with the answer to request `id`, or with nothing if the stream ends or breaks before that. */
   #readEvents(stream: IncomingMessage, position: Position, id?: Id): Promise<Response | undefined> {
     return new Promise((resolve, reject) => {
+      const deliver = (message: Message) => {
+        if (!isResponse(message) || message.id !== id) {
+          this.receive(message, id);
+          return;
+        }
+        resolve(message);
+        // Left to end by itself, its connection can be used again.
+        stream.setTimeout(ACKNOWLEDGE_MS, () => stream.destroy());
+      };
       const parser = createParser({
         maxBufferSize: MAX_MESSAGE_BYTES,
         onRetry: (retryMs) => (position.retryMs = Math.min(Math.max(retryMs, 100), 60_000)),
@@ -175,15 +202,7 @@ export class HttpUpstream extends Upstream {
         },
         onEvent: ({ id: eventId, event = "message", data }) => {
           if (eventId) position.lastEventId = eventId;
-          const message = event === "message" ? tryParse(data) : undefined;
-          if (!message) return;
-          if (!isResponse(message) || message.id !== id) {
-            this.receive(message, id);
-            return;
-          }
-          resolve(message);
-          // Left to end by itself, its connection can be used again.
-          stream.setTimeout(ACKNOWLEDGE_MS, () => stream.destroy());
+          if (event === "message") this.receiveText(data, deliver);
         },
       });
       stream.setEncoding("utf8").on("data", (chunk: string) => parser.feed(chunk));

@@ -75,12 +75,18 @@ export function errorResponse(id: Id | null, code: number, message: string, data
 export class BadMessage extends Error {
   override readonly name = "BadMessage";
   readonly response: Response;
+  /** The id of the request that it seems meant to answer. */
+  readonly answers: Json | undefined;
 
-  constructor(code: number, message: string, id: Id | null = null) {
+  constructor(code: number, message: string, id: Id | null = null, answers?: Json) {
     super(message);
+    this.answers = answers;
     this.response = errorResponse(id, code, message);
   }
 }
+
+/** Enough to tell whose answer is spoilt, as by the NaN that Python writes. */
+const ANSWER_START = /^\{\s*"jsonrpc":\s*"2\.0",\s*"id":\s*(\d+),\s*"(?:result|error)"/;
 
 /** Only the parsed value is ever relayed, so no peer can read a repeated name in another way than the proxy did. */
 export function parseMessage(text: string): Message {
@@ -88,10 +94,13 @@ export function parseMessage(text: string): Message {
   try {
     value = JSON.parse(text) as Json;
   } catch {
-    throw new BadMessage(CODES.parse, "this is not JSON");
+    throw new BadMessage(CODES.parse, "this is not JSON", null, Number(ANSWER_START.exec(text)?.[1]));
   }
   if (!isObject(value))
     throw new BadMessage(CODES.request, "a message is one JSON object, and never a batch");
+  // Some libraries write both members, and null for the one that is absent.
+  if (value.error === null) delete value.error;
+  if (value.result === null) delete value.result;
   const { jsonrpc, id, method, params, result, error } = value;
   const isSound =
     method === undefined
@@ -106,6 +115,7 @@ export function parseMessage(text: string): Message {
     CODES.request,
     `this is not a JSON-RPC 2.0 message, nested at most ${MAX_NESTING} deep`,
     asked,
+    typeof method !== "string" && (jsonrpc ?? result ?? error) !== undefined ? id : undefined,
   );
 }
 

@@ -9,6 +9,7 @@ import {
 import * as v from "valibot";
 import { CounterfoilError, messageOf } from "../../errors.js";
 import { readText } from "../../keyfile/files.js";
+import { plainName } from "../../permissions/tools.js";
 import { Label } from "../../receipt/control.js";
 import { matchesAgent as matchesGlob } from "../../rules/agents.js";
 import { MissingScope } from "./exchange.js";
@@ -22,7 +23,7 @@ export interface OAuthSettings {
   resource: string;
   /** The issuer's keys: an address, or a file's name. */
   jwks: URL | string;
-  /** A tool needs the scope of every glob that it matches. */
+  /** A tool needs the scope of every glob that it matches. Names are read as the permission rules read them. */
   scopes: { glob: string; scope: string }[];
 }
 
@@ -30,6 +31,7 @@ export interface Caller {
   subject?: string;
   /** In milliseconds. */
   expires?: number;
+  /** The empty name stands for what every request needs. */
   permit?: (tool: string) => void;
 }
 
@@ -112,10 +114,9 @@ export class ResourceServer {
   }
 
   #scopesOf(tool: string): string[] {
-    return [
-      ...new Set(
-        this.#settings.scopes.filter(({ glob }) => matchesGlob(glob, tool)).map(({ scope }) => scope),
-      ),
-    ];
+    const matching = this.#settings.scopes.filter(({ glob }) =>
+      matchesGlob(glob.split("*").map(plainName).join("*"), plainName(tool)),
+    );
+    return [...new Set(matching.map(({ scope }) => scope))];
   }
 }

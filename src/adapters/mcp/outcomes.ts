@@ -9,6 +9,16 @@ import { failure, type Refusal } from "./refusals.js";
 const MAX_UNFINISHED = 1000;
 const MAX_UNFINISHED_BYTES = 64 << 20;
 
+type Unanswered = "cancelled" | "error" | "unknown";
+
+/** A call that waits on its client. */
+export interface Unfinished {
+  call: string;
+  isEnded?: boolean;
+  /** The server said so, and its error may still be fetched. */
+  hasFailed?: boolean;
+}
+
 export type Ending = Pick<Response, "result" | "error">;
 
 /** Tells the gateway how allowed calls end. */
@@ -28,20 +38,20 @@ export class Outcomes {
     return this.#report(call, { outcome, ...recordable(result ?? { error }) });
   }
 
-  unanswered(call: string, outcome: "cancelled" | "unknown"): void {
+  unanswered(call: string, outcome: Unanswered): void {
     void this.#report(call, { outcome });
   }
 
-  /** For calls that wait on their client. One that is pushed out, expires or is cleared ends as unknown. */
-  table<Entry extends { call: string; isEnded?: boolean }>(ttl: number): LRUCache<string, Entry> {
+  /** An entry that is pushed out, expires or is cleared ends with what is known of it. */
+  table<Entry extends Unfinished>(ttl: number): LRUCache<string, Entry> {
     return new LRUCache<string, Entry>({
       max: MAX_UNFINISHED,
       maxSize: MAX_UNFINISHED_BYTES,
       sizeCalculation: (entry, key) => key.length + JSON.stringify(entry).length,
       ttl,
       ttlAutopurge: true,
-      dispose: ({ call, isEnded }) => {
-        if (!isEnded) this.unanswered(call, "unknown");
+      dispose: ({ call, isEnded, hasFailed }) => {
+        if (!isEnded) this.unanswered(call, hasFailed ? "error" : "unknown");
       },
     });
   }

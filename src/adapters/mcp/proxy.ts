@@ -1,6 +1,7 @@
-import { messageOf } from "../../errors.js";
+import { inTime } from "../../client/http.js";
+import { CounterfoilError, messageOf } from "../../errors.js";
 import type { Json } from "../../receipt/json.js";
-import { Calls, type CallSettings, JUDGED_METHODS } from "./calls.js";
+import { Calls, type CallSettings, GATEWAY_MS, JUDGED_METHODS } from "./calls.js";
 import { type Channel, Exchange, MissingScope } from "./exchange.js";
 import {
   CANCELLED,
@@ -19,6 +20,8 @@ import { Tasks } from "./tasks.js";
 import { Cancelled, type Upstream } from "./upstream.js";
 
 const MAX_OPEN_REQUESTS = 256;
+/** How long closing waits for the gateway. */
+const CLOSING_MS = 5000;
 
 /** What a transport needs in order to make proxies. */
 export interface ProxySettings extends Omit<CallSettings, "connection" | "subject"> {
@@ -43,7 +46,7 @@ export class McpProxy {
   constructor(settings: ProxySettings & CallSettings, push: (message: Message) => void) {
     this.#settings = settings;
     this.upstream = settings.connect();
-    this.upstream.onMessage = (message) => this.#pass(message, push);
+    this.upstream.onMessage = (message) => this.#pass(message, { send: push });
     this.#outcomes = new Outcomes(settings.gate, settings.onError);
     this.#tasks = new Tasks(this.#outcomes);
     this.#calls = new Calls(settings, this.upstream, this.#outcomes, this.#tasks);
@@ -81,7 +84,7 @@ export class McpProxy {
     else this.#open.get(message.params?.requestId)?.stop.abort(new Cancelled(message));
   }
 
-  /** No held call runs after this, and every allowed call has been given an outcome when it resolves. */
+  /** No held call runs after this, and every allowed call has an outcome when it resolves, unless the gateway stalls. */
   close(): Promise<void> {
     return (this.#closing ??= this.#close());
   }
@@ -89,7 +92,16 @@ export class McpProxy {
   async #close(): Promise<void> {
     const open = [...this.#open.values()];
     for (const { stop } of open) stop.abort(new Error("the connection is closing"));
-    await Promise.allSettled([this.upstream.close(), ...open.map(({ done }) => done)]);
+    const recorded = inTime(this.#endCalls(open.map(({ done }) => done)), CLOSING_MS).catch(() =>
+      this.#settings.onError(
+        new CounterfoilError("timed_out", "the gateway is silent, so an outcome may not be recorded"),
+      ),
+    );
+    await Promise.allSettled([this.upstream.close(), recorded]);
+  }
+
+  async #endCalls(open: Promise<unknown>[]): Promise<void> {
+    await Promise.allSettled(open);
     this.#calls.close();
     this.#tasks.close();
     await this.#outcomes.flush();
@@ -97,18 +109,22 @@ export class McpProxy {
 
   async #route(exchange: Exchange): Promise<Response> {
     const { request, channel, signal } = exchange;
-    const onMessage = (message: Notification) => this.#pass(exchange.afterHold(message), channel.send);
+    const onMessage = (message: Notification) => this.#pass(exchange.afterHold(message), channel);
     const forward = (sent = request) => this.upstream.request(sent, { signal, onMessage });
     if (JUDGED_METHODS.includes(request.method)) return this.#calls.relay(exchange, forward);
-    if (request.method.startsWith("tasks/")) return this.#tasks.relay(request, forward);
+    if (request.method.startsWith("tasks/")) return this.#tasks.relay(exchange, forward);
     const response = await forward();
     if (request.method !== "tools/list" || !response.result) return response;
     const { gate, server } = this.#settings;
-    return { ...response, result: await shownPage(gate, server, request, response.result) };
+    return {
+      ...response,
+      result: await inTime(shownPage(gate, server, request, response.result), GATEWAY_MS),
+    };
   }
 
-  #pass(message: Notification, send: (message: Message) => void): void {
+  #pass(message: Notification, channel: Channel): void {
+    const { send } = channel;
     if (!message.method.startsWith("notifications/tasks")) send(message);
-    else this.#tasks.notice(message).then((shown) => shown && send(shown), this.#settings.onError);
+    else this.#tasks.notice(message, channel).then((shown) => shown && send(shown), this.#settings.onError);
   }
 }

@@ -3,11 +3,11 @@ import type { Readable, Writable } from "node:stream";
 import { CounterfoilError, printable } from "../../errors.js";
 import { readLines } from "./lines.js";
 import {
+  isRequest,
   MAX_MESSAGE_BYTES,
   MAX_UNREAD_BYTES,
   type Message,
   type Notification,
-  parseMessage,
   type Request,
 } from "./messages.js";
 import { Upstream } from "./upstream.js";
@@ -29,6 +29,8 @@ const INHERITED =
     : ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"];
 /** Between closing its input and SIGTERM, and between that and SIGKILL. */
 const GRACE_MS = 1000;
+/** A server leads a process group of its own, so that it can be stopped behind a wrapper too. */
+const HAS_GROUPS = process.platform !== "win32";
 
 export interface ServerCommand {
   command: string[];
@@ -46,7 +48,11 @@ export function spawnServer({ command: [program, ...args], env }: ServerCommand)
       : ([entry.slice(0, at), entry.slice(at + 1)] as const);
   });
   return new SpawnedServer(
-    spawn(program, args, { env: Object.fromEntries(variables), stdio: ["pipe", "pipe", "inherit"] }),
+    spawn(program, args, {
+      env: Object.fromEntries(variables),
+      stdio: ["pipe", "pipe", "inherit"],
+      detached: HAS_GROUPS,
+    }),
   );
 }
 
@@ -66,6 +72,7 @@ class SpawnedServer extends Upstream {
     this.#exited = new Promise((resolve) => {
       child.on("close", (code, signal) => {
         this.end(`it exited with ${signal ?? `code ${code ?? 0}`}`);
+        this.#signal("SIGKILL");
         resolve();
       });
     });
@@ -86,7 +93,7 @@ class SpawnedServer extends Upstream {
   async close(): Promise<void> {
     this.#child.stdin.end();
     const timers = (["SIGTERM", "SIGKILL"] as const).map((signal, i) =>
-      setTimeout(() => this.#child.kill(signal), GRACE_MS * (i + 1)),
+      setTimeout(() => this.#signal(signal), GRACE_MS * (i + 1)),
     );
     await this.#exited;
     timers.forEach(clearTimeout);
@@ -101,14 +108,29 @@ class SpawnedServer extends Upstream {
   }
 
   #read(line: string): void {
-    let message;
+    if (this.receiveText(line)) return;
+    // A banner with no newline runs into the next message.
+    const at = line.indexOf('{"');
+    const noise =
+      at > 0 && this.receiveText(line.slice(at), (message) => this.#afterNoise(message))
+        ? line.slice(0, at)
+        : line;
+    process.stderr.write(`${printable(noise.trimEnd().slice(0, 4096))}\n`);
+  }
+
+  /** A server that logs what it receives must not seem to be asking the client the same. */
+  #afterNoise(message: Message): void {
+    if (!isRequest(message)) this.receive(message);
+  }
+
+  #signal(signal: NodeJS.Signals): void {
+    const { pid } = this.#child;
     try {
-      message = parseMessage(line);
+      if (HAS_GROUPS && pid !== undefined) process.kill(-pid, signal);
+      else this.#child.kill(signal);
     } catch {
-      process.stderr.write(`${printable(line.trimEnd().slice(0, 4096))}\n`);
-      return;
+      // Nothing is left of it.
     }
-    this.receive(message);
   }
 
   #abandon(why: string): void {

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { Readable, Writable } from "node:stream";
+import { CounterfoilError } from "../../errors.js";
 import { readLines } from "./lines.js";
 import {
   BadMessage,
@@ -7,20 +8,25 @@ import {
   errorResponse,
   isRequest,
   MAX_MESSAGE_BYTES,
+  MAX_UNREAD_BYTES,
   type Message,
   parseClientMessage,
 } from "./messages.js";
 import { McpProxy, type ProxySettings } from "./proxy.js";
 
-/** Serves one client until its input ends or `stopped` resolves. It throws if the server goes first. */
+/** Serves one client until its input ends or `stopped` resolves. It throws if the server goes first, or the client does not read. */
 export async function serveStdio(
   settings: ProxySettings,
   input: Readable,
   output: Writable,
   stopped: Promise<void>,
 ): Promise<void> {
+  let giveUp: (reason: Error) => void;
+  const clogged = new Promise<Error>((resolve) => (giveUp = resolve));
   function send(message: Message | undefined): void {
-    if (message) output.write(`${JSON.stringify(message)}\n`);
+    if (output.writableLength > MAX_UNREAD_BYTES)
+      giveUp(new CounterfoilError("unreachable", "the client does not read what it is sent"));
+    else if (message) output.write(`${JSON.stringify(message)}\n`);
   }
   const proxy = new McpProxy({ ...settings, connection: `mcp-${randomUUID()}` }, send);
   function onLine(line: string): void {
@@ -38,7 +44,7 @@ export async function serveStdio(
   );
 
   const ended = new Promise<void>((resolve) => input.on("end", resolve).on("error", () => resolve()));
-  const failure = await Promise.race([proxy.upstream.closed, ended, stopped]);
+  const failure = await Promise.race([proxy.upstream.closed, clogged, ended, stopped]);
   input.destroy();
   await proxy.close();
   if (failure) throw failure;

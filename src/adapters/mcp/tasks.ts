@@ -1,23 +1,24 @@
 import type { LRUCache } from "lru-cache";
 import { utf8 } from "../../crypto/bytes.js";
 import { hashOf, isObject, type Json, type JsonObject } from "../../receipt/json.js";
+import type { Run } from "./continuations.js";
+import { type Channel, type Exchange, MissingScope } from "./exchange.js";
 import {
   CODES,
   errorResponse,
-  isSessionless,
   type Notification,
   objectOf,
   type Request,
   type Response,
 } from "./messages.js";
-import type { Ending, Outcomes } from "./outcomes.js";
-import { asksForTask, failure, type Refusal, refuse, toolResultOf } from "./refusals.js";
+import type { Ending, Outcomes, Unfinished } from "./outcomes.js";
+import { failure, type Refusal, refuse, toolResultOf } from "./refusals.js";
 
 const LIFETIME_MS = 24 * 3_600_000;
 
-interface Task {
-  call: string;
-  isEnded?: boolean;
+interface Task extends Unfinished {
+  /** Whoever asks about the task needs this tool's scopes. */
+  tool: string;
   /** The ending that was reported, which may be fetched again. */
   reported?: { hash: string; refusal: Promise<Refusal | undefined> };
 }
@@ -35,20 +36,32 @@ export class Tasks {
     this.#tasks = outcomes.table(LIFETIME_MS);
   }
 
-  /** Whether `result` is a task's handle, which then stands for the call. */
-  adopt(call: string, request: Request, result: JsonObject): boolean {
-    const isHandle = isSessionless(request) && result.resultType === "task";
-    const { taskId } = isHandle ? result : asksForTask(request) ? objectOf(result.task) : {};
-    if (request.method !== "tools/call" || typeof taskId !== "string") return false;
-    this.#tasks.set(taskId, { call });
-    return true;
+  /**
+   * If `result` is a task's handle, that stands for the call from now on, and this gives what the client may see of it.
+   * The server may not be speaking the revision that the request claims, so that is not asked.
+   */
+  adopt({ call, tool }: Run, request: Request, result: JsonObject): Promise<JsonObject> | undefined {
+    const isFlat = result.resultType === "task";
+    const mayNest = request.params?.task !== undefined || result.content === undefined;
+    const state = isFlat ? result : mayNest ? objectOf(result.task) : {};
+    if (request.method !== "tools/call" || typeof state.taskId !== "string") return undefined;
+    const task = { call, tool };
+    this.#tasks.set(state.taskId, task);
+    // What a tool says beside a handle has passed no check.
+    return this.#shown(task, state).then((shown) =>
+      without(isFlat ? shown : { ...result, task: shown }, "content", "structuredContent"),
+    );
   }
 
   /** For any method under `tasks/`. */
-  async relay(request: Request, forward: (request?: Request) => Promise<Response>): Promise<Response> {
-    if (request.method === "tasks/list") return this.#ownOf(await forward());
+  async relay(
+    { request, channel }: Exchange,
+    forward: (request?: Request) => Promise<Response>,
+  ): Promise<Response> {
+    if (request.method === "tasks/list") return this.#ownOf(await forward(), channel);
     const task = this.#find(request.params?.taskId);
     if (!task) return errorResponse(request.id, CODES.params, "there is no such task");
+    channel.permit?.(task.tool);
     const response = await forward();
     if (request.method !== "tasks/result")
       return response.result ? { ...response, result: await this.#shown(task, response.result) } : response;
@@ -65,10 +78,11 @@ export class Tasks {
   }
 
   /** For a notification under `notifications/tasks`. Undefined if the client must not see it. */
-  async notice(message: Notification): Promise<Notification | undefined> {
+  async notice(message: Notification, channel: Channel): Promise<Notification | undefined> {
     const { params = {} } = message;
     const task = this.#find(params.taskId);
-    if (task) return { ...message, params: await this.#shown(task, params) };
+    if (task)
+      return maySee(channel, task) ? { ...message, params: await this.#shown(task, params) } : undefined;
     // Under 2025-11-25 a status may overtake the handle, and goes only to the task's own session.
     return message.method === "notifications/tasks/status" && !endingIn(params) ? message : undefined;
   }
@@ -81,26 +95,31 @@ export class Tasks {
     return typeof id === "string" ? this.#tasks.get(id) : undefined;
   }
 
-  #ownOf(response: Response): Response {
-    const tasks = response.result?.tasks;
-    if (!Array.isArray(tasks)) return response;
-    return {
-      ...response,
-      result: { ...response.result, tasks: tasks.filter((each) => this.#find(objectOf(each).taskId)) },
-    };
+  async #ownOf(response: Response, channel: Channel): Promise<Response> {
+    const listed = response.result?.tasks;
+    if (!Array.isArray(listed)) return response;
+    const shown = listed.map(objectOf).flatMap((state) => {
+      const task = this.#find(state.taskId);
+      return task && maySee(channel, task) ? [this.#shown(task, state)] : [];
+    });
+    return { ...response, result: { ...response.result, tasks: await Promise.all(shown) } };
   }
 
   /** Under 2026-07-28 a task's state holds its ending. */
   async #shown(task: Task, state: JsonObject): Promise<JsonObject> {
     const ending = endingIn(state);
+    if (state.status === "failed") task.hasFailed = true;
     if (!ending && state.status === "cancelled" && !task.isEnded) {
       task.isEnded = true;
       this.#outcomes.unanswered(task.call, "cancelled");
     }
     const refusal = ending && (await this.#settle(task, ending));
     if (!refusal) return state;
-    const kept = Object.entries(state).filter(([name]) => name !== "error" && name !== "statusMessage");
-    return { ...Object.fromEntries(kept), status: "completed", result: toolResultOf(refusal, true) };
+    return {
+      ...without(state, "error", "statusMessage"),
+      status: "completed",
+      result: toolResultOf(refusal, true),
+    };
   }
 
   async #settle(task: Task, ending: Ending): Promise<Refusal | undefined> {
@@ -113,6 +132,20 @@ export class Tasks {
       ? task.reported.refusal
       : failure("the task's result is withheld: it is not the one that was recorded");
   }
+}
+
+function maySee({ permit }: Channel, { tool }: Task): boolean {
+  try {
+    permit?.(tool);
+    return true;
+  } catch (error) {
+    if (error instanceof MissingScope) return false;
+    throw error;
+  }
+}
+
+function without(holder: JsonObject, ...names: string[]): JsonObject {
+  return Object.fromEntries(Object.entries(holder).filter(([name]) => !names.includes(name)));
 }
 
 function endingIn({ result, error }: JsonObject): Ending | undefined {

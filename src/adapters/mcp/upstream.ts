@@ -1,13 +1,16 @@
-import { CounterfoilError } from "../../errors.js";
+import { CounterfoilError, messageOf } from "../../errors.js";
 import type { Json } from "../../receipt/json.js";
 import {
+  BadMessage,
   CANCELLED,
+  type Id,
   isResponse,
   isSessionless,
   type Message,
   metaOf,
   type Notification,
   objectOf,
+  parseMessage,
   PROGRESS,
   type Request,
   type Response,
@@ -26,6 +29,13 @@ export class Cancelled extends Error {
   constructor(notice?: Notification) {
     super("the client cancelled the request");
     this.notice = notice;
+  }
+}
+
+/** The request never left the proxy. */
+export class NotSent extends CounterfoilError {
+  constructor(message: string) {
+    super("unreachable", message);
   }
 }
 
@@ -67,7 +77,7 @@ export abstract class Upstream {
   protected abstract start(request: Request): void;
   protected abstract cancel(request: Request, notice: Notification): void;
 
-  /** Rejects if no answer is seen, and then the server may or may not have acted. */
+  /** Rejects if no answer is seen, and then the server may have acted, unless the reason is `NotSent`. */
   request(request: Request, { signal, onMessage }: RequestOptions = {}): Promise<Response> {
     const id = ++this.#lastId;
     const sent = { ...request, id };
@@ -91,11 +101,24 @@ export abstract class Upstream {
     };
     return new Promise<Response>((resolve, reject) => {
       signal?.throwIfAborted();
-      if (this.#gone) throw this.#gone;
+      if (this.#gone) throw new NotSent(this.#gone.message);
       this.#pending.set(id, { request, onMessage, token: metaOf(sent).progressToken, resolve, reject });
       signal?.addEventListener("abort", onAbort);
       this.start(sent);
     }).finally(forget);
+  }
+
+  /** False if the text is neither a message nor a spoilt answer. Such an answer fails its request, and nobody sees it. */
+  protected receiveText(text: string, deliver = (message: Message) => this.receive(message)): boolean {
+    try {
+      deliver(parseMessage(text));
+    } catch (error) {
+      if (!(error instanceof BadMessage)) throw error;
+      const id = error.answers;
+      if (typeof id !== "number" || !(id >= 1 && id <= this.#lastId)) return false;
+      this.lose(id, new Error(`what it sent is malformed: ${error.message}`));
+    }
+    return true;
   }
 
   /** `stream` is the id of the request on whose stream it came, where there are streams. */
@@ -138,8 +161,8 @@ export abstract class Upstream {
   }
 
   /** The answer to this request will not come. */
-  protected lose(id: Json, why: string): void {
-    this.#pending.get(id)?.reject(unreachable(why));
+  protected lose(id: Id, why: unknown): void {
+    this.#pending.get(id)?.reject(why instanceof NotSent ? why : unreachable(messageOf(why)));
   }
 
   protected end(why: string): void {
