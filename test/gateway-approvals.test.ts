@@ -578,6 +578,23 @@ describe("over HTTP", () => {
     expect(await journal()).toHaveLength(4);
   });
 
+  test("long bodies, calls at once and a restarted listener all get their own answers", async () => {
+    const { agents, remote, gateway, desk } = await served({ permissions: { allow: ["look"] } });
+    const args = { text: "ação ".repeat(400_000) };
+    const id = await requestOf(remote.guard("other", () => 0)(args));
+    await desk.approve(id);
+    expect(await remote.guard("other", (stored) => stored).resume(id)).toEqual(args);
+    const answers = await Promise.all(
+      range(50).map((n) => remote.authorize({ tool: "look", id: `call-${n}` })),
+    );
+    expect(answers).toMatchObject(range(50).map((n) => ({ call: `call-${n}` })));
+
+    await agents.close();
+    const again = await serveGateway(gateway, { port: Number(new URL(agents.url).port) });
+    onTestFinished(() => again.close());
+    expect(await remote.guard("look", () => "seen")({})).toBe("seen");
+  });
+
   test("a tool does not run if the gateway is down or answers nonsense", async () => {
     const run = vi.fn();
     const confused = await serveHttp((_, response) => void response.end('{"decision":"allow"}'));

@@ -1,10 +1,11 @@
-import type { Steps } from "../adapters/claude/events.js";
+import { MAX_DEADLINE_MS, type Steps } from "../adapters/claude/events.js";
 import type { Authorization, Call, Outcome, Release, RequestStatus } from "../client/gateway-api.js";
+import { CounterfoilError } from "../errors.js";
+import { socketExchange } from "../gateway/socket-exchange.js";
 
-// The hook's way to the gateway. `RemoteGateway` and `node:http` would each take more time to load than the hook has.
+// The hook's way to the gateway. `RemoteGateway` would take more time to load than the hook has.
 // An `import` of a built-in module loads all its lazy parts too.
 const { existsSync, readFileSync } = process.getBuiltinModule("node:fs");
-const { connect } = process.getBuiltinModule("node:net");
 
 /** Long enough for a gateway that is restarting. */
 const RETRY_MS = 10_000;
@@ -14,9 +15,6 @@ const LONG_BODY = 1 << 20;
 
 /** The gateway did not take the body, and recorded nothing. */
 class Unreadable extends Error {}
-
-/** It may or may not have had the request. */
-class Unreachable extends Error {}
 
 type Members = Partial<Record<string, unknown>>;
 
@@ -81,7 +79,8 @@ async function patiently(step: () => Promise<Members>): Promise<Members> {
     try {
       return await step();
     } catch (error) {
-      if (!(error instanceof Unreachable) || Date.now() > (until ??= Date.now() + RETRY_MS)) throw error;
+      const mayPass = error instanceof CounterfoilError && error.code === "unreachable";
+      if (!mayPass || Date.now() > (until ??= Date.now() + RETRY_MS)) throw error;
     }
   }
 }
@@ -105,42 +104,26 @@ function membersOf(bytes: Buffer): Members {
   }
 }
 
-/** In HTTP/1.0 a reply is never chunked, and ends with the connection. One that is cut short is not JSON. */
 async function exchange(
   { url, token }: { url: URL; token: string },
   path: string,
   body?: string,
 ): Promise<Members> {
-  const reply = await new Promise<Buffer>((resolve, reject) => {
-    const chunks: Buffer[] = [];
-    let length = 0;
-    const socket = connect(Number(url.port || 80), url.hostname.replace(/^\[|\]$/g, ""));
-    socket.on("error", ({ message }) =>
-      reject(new Unreachable(`cannot reach the gateway at ${url.href}: ${message}`)),
-    );
-    socket.on("end", () =>
-      length > 0 ? resolve(Buffer.concat(chunks)) : reject(new Unreachable("the gateway hung up")),
-    );
-    socket.on("data", (chunk: Buffer) => {
-      chunks.push(chunk);
-      if ((length += chunk.length) > MAX_REPLY_BYTES) socket.destroy(nonsense());
-    });
-    const head = [
-      `${body === undefined ? "GET" : "POST"} ${url.pathname.replace(/\/?$/, "/")}${path} HTTP/1.0`,
-      `Host: ${url.host}`,
-      `Authorization: Bearer ${token}`,
-      ...(body === undefined
-        ? []
-        : ["Content-Type: application/json", `Content-Length: ${Buffer.byteLength(body)}`]),
-    ];
-    socket.write(`${head.join("\r\n")}\r\n\r\n${body ?? ""}`);
-  });
-  const status = /^HTTP\/1\.[01] (\d{3}) /.exec(reply.toString("latin1", 0, 13))?.[1];
-  if (status === undefined) throw nonsense();
-  const members = membersOf(reply.subarray(reply.indexOf("\r\n\r\n")));
-  if (status === "200") return members;
+  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
+  // The hook's own deadline comes first.
+  const options = {
+    peer: `the gateway at ${url.href}`,
+    headers,
+    body,
+    timeoutMs: MAX_DEADLINE_MS,
+    maxBytes: MAX_REPLY_BYTES,
+  };
+  const { status, body: reply } = await socketExchange(new URL(path, url.href.replace(/\/?$/, "/")), options);
+  const members = membersOf(Buffer.from(reply));
+  if (status === 200) return members;
   const { message = "it is not a gateway's reply" } = (members.error ?? {}) as { message?: string };
-  throw new (status === "400" ? Unreadable : status === "503" ? Unreachable : Error)(
-    `the gateway answered ${status}: ${message}`,
-  );
+  const said = `the gateway answered ${status}: ${message}`;
+  throw status === 400
+    ? new Unreadable(said)
+    : new CounterfoilError(status === 503 ? "unreachable" : "bad_reply", said);
 }

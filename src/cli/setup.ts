@@ -54,7 +54,10 @@ export async function setup(command: string[], options: SetupOptions): Promise<v
 
   // Whatever is likely to fail comes before anything is created.
   const server = spawnServer({ command, env });
-  const listed = await listTools(server).finally(() => server.close());
+  // The server has a process group of its own, which Ctrl-C does not reach.
+  const stop = () => void server.close();
+  process.once("SIGINT", stop);
+  const listed = await listTools(server).finally(() => (process.off("SIGINT", stop), server.close()));
   const tools = listed.map((tool) => qualified(name, plainName(tool.name)));
   const passphrase = await askPassphrase({ twice: true, prompt: "A new passphrase for the approver's key" });
 

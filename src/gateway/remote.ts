@@ -14,7 +14,7 @@ import { readText } from "../keyfile/files.js";
 import { jsonTextOf, parseJsonText } from "../receipt/json.js";
 import { shaped } from "../receipt/shape.js";
 import { Gate, type WaitOptions } from "./gate.js";
-import { nodeExchange } from "./node-exchange.js";
+import { socketExchange } from "./socket-exchange.js";
 
 /** Long enough for a gateway that is restarting. */
 const RETRY_MS = 10_000;
@@ -38,8 +38,8 @@ export class RemoteGateway extends Gate {
     super();
     if (!url.startsWith("http://"))
       throw new CounterfoilError("usage", "a gateway's address for agents starts with http://");
-    this.#once = new Transport({ url, token, retryMs: 0, timeoutMs: 60_000 }, "gateway", nodeExchange);
-    this.#patient = new Transport({ url, token, retryMs: RETRY_MS }, "gateway", nodeExchange);
+    this.#once = new Transport({ url, token, retryMs: 0, timeoutMs: 60_000 }, "gateway", socketExchange);
+    this.#patient = new Transport({ url, token, retryMs: RETRY_MS }, "gateway", socketExchange);
   }
 
   async consult(call: Call): Promise<Answer> {

@@ -201,8 +201,8 @@ test("bad flags, input and agent files exit 2", async () => {
 test.each([
   "hello",
   "HTTP/1.1 200 OK\r\n\r\n<html>",
-  'HTTP/1.1 200 OK\r\n\r\n{"decision":"allow"}',
-  'HTTP/1.1 500 Oops\r\n\r\n{"decision":"allow","receipt":"r","call":"chat-1::toolu_1"}',
+  'HTTP/1.1 200 OK\r\nContent-Length: 20\r\n\r\n{"decision":"allow"}',
+  'HTTP/1.1 500 Oops\r\nContent-Length: 59\r\n\r\n{"decision":"allow","receipt":"r","call":"chat-1::toolu_1"}',
 ])("a gateway that answers %j blocks", async (reply) => {
   const { hook } = await withImpostor((socket) => socket.end(reply));
   for (const event of [echo.pre, echo.post()]) expect(await hook(event)).toMatchObject(blocked("gateway's"));
