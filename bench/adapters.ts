@@ -43,7 +43,7 @@ async function compare(name: string, plain: Step, guarded: Step, count = 6000): 
   }
   const [before, after] = [quantile(without, 0.5), quantile(within, 0.5)];
   console.log(
-    `${name}: p50 ${ms(before)} without and ${ms(after)} with (p99 ${ms(quantile(within, 0.99))}); adds ${ms(after - before)}, ${(after / before).toFixed(2)} times`,
+    `${name}: p50 ${ms(before)} without and ${ms(after)} with (p99 ${ms(quantile(within, 0.99))}); adds ${ms(after - before)}`,
   );
 }
 

@@ -16,12 +16,14 @@ import { replaceFile } from "../keyfile/files.js";
 import { APPROVAL, DECISION, textIn, timeIn } from "../receipt/claims.js";
 import { canonical, digestOf } from "../receipt/json.js";
 import { formatTime } from "../receipt/time.js";
+import { boundsTime, isInPeriod } from "../rules/filter.js";
 import { type FilterOptions, readFilter } from "./filters.js";
 import type { FolderOptions } from "./gateway.js";
 import {
   count,
   describeFailure,
   EXIT,
+  inPages,
   linesOf,
   print,
   report,
@@ -141,7 +143,7 @@ interface ExportOptions extends FolderOptions, FilterOptions {
 
 export async function exportRecords(options: ExportOptions): Promise<void> {
   const { out, conversation, receiptsOnly } = options;
-  const { since = -Infinity, until = Infinity } = (await readFilter(options)) ?? {};
+  const period = (await readFilter(options)) ?? {};
   const folder = await readFolder(options.dir);
   if (out !== undefined && !relative(folder.dir, out).startsWith(".."))
     throw new CounterfoilError("usage", "--out must be outside the gateway's folder");
@@ -150,26 +152,27 @@ export async function exportRecords(options: ExportOptions): Promise<void> {
   let receipts = 0;
 
   async function* pieces(rows: Rows): AsyncGenerator<string> {
-    let text = "";
-    for await (const kept of keptReceipts(rows, conversation)) {
-      const time = timeIn(kept.receipt.timestamp ?? kept.receipt.approved_at) ?? 0;
-      if (time < since || time >= until) continue;
-      receipts++;
-      const record = receiptsOnly ? undefined : await recordOf(rows, kept);
-      for (const line of record ? [kept.receipt, record] : [kept.receipt])
-        text += `${spell(JSON.stringify(line))}\n`;
-      if (text.length < 1 << 16) continue;
-      yield text;
-      text = "";
+    // Each record is a read of its own, so a few are under way at once.
+    for await (const page of inPages(keptReceipts(rows, conversation), 16)) {
+      const chosen = page.filter(({ receipt }) =>
+        isInPeriod(timeIn(receipt.timestamp ?? receipt.approved_at) ?? 0, period),
+      );
+      receipts += chosen.length;
+      const lines = await Promise.all(
+        chosen.map(async (kept) => [kept.receipt, receiptsOnly ? undefined : await recordOf(rows, kept)]),
+      );
+      yield lines
+        .flat()
+        .map((line) => (line ? `${spell(JSON.stringify(line))}\n` : ""))
+        .join("");
     }
-    yield text;
   }
   await withRecords(folder, async (rows) => {
     if (out !== undefined) await replaceFile(out, pieces(rows), { mode: 0o600 });
     else for await (const piece of pieces(rows)) await write(process.stdout, piece);
   });
   const summary = `Exported ${count(receipts, "receipt")}${receiptsOnly ? "" : ", with their arguments and results: keep it private"}.`;
-  const isPart = conversation !== undefined || since > -Infinity || until < Infinity;
+  const isPart = conversation !== undefined || boundsTime(period);
   const advice = isPart
     ? ['It is part of a chain, so check it with "counterfoil audit --records", under the same filters.']
     : [];

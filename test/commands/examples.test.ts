@@ -1,10 +1,10 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { cliIn, ROOT, run } from "./support/cli.js";
-import { tempDir } from "./support/ledger.js";
-import { at } from "./support/receipts.js";
-import { has } from "./support/work.js";
+import { cliIn, ROOT, run } from "../support/cli.js";
+import { tempDir } from "../support/ledger.js";
+import { at } from "../support/receipts.js";
+import { has } from "../support/work.js";
 
 async function example(name: string) {
   const temporary = tempDir();

@@ -5,12 +5,12 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { FileVerifier } from "../src/audit/file.js";
-import { digest, signReceipt } from "../src/index.js";
-import { loadPublicKeys } from "../src/keyfile/keys.js";
-import { cliIn } from "./support/cli.js";
-import { at, call, chainOf, jsonLines, testKey } from "./support/receipts.js";
-import { has, parse, withLedger, workIn } from "./support/work.js";
+import { FileVerifier } from "../../src/audit/file.js";
+import { digest, signReceipt } from "../../src/index.js";
+import { loadPublicKeys } from "../../src/keyfile/keys.js";
+import { cliIn } from "../support/cli.js";
+import { at, call, chainOf, jsonLines, testKey } from "../support/receipts.js";
+import { has, parse, withLedger, workIn } from "../support/work.js";
 
 const gateway = testKey("gateway");
 
