@@ -16,6 +16,9 @@ import { has, parse, workIn } from "../support/work.js";
 
 const FILESYSTEM = join(ROOT, "node_modules/@modelcontextprotocol/server-filesystem/dist/index.js");
 
+/** Some builds of Node load libraries from there. */
+const RUNTIME = ["--allow-read", join(process.execPath, "../../lib")];
+
 async function clientOf(args: string[], command = process.execPath) {
   const client = new Client({ name: "test", version: "1" });
   const home = tempDir();
@@ -173,6 +176,7 @@ test("a sandboxed server reaches only the files that are named", async () => {
     return join(root, name, "note");
   });
   const confinement = [
+    ...RUNTIME,
     "--allow-read",
     join(ROOT, "node_modules"),
     "--allow-read",
@@ -207,10 +211,14 @@ test("a sandbox has a network only if it is given one, and a server never starts
   const url = await serveHttp((_, response) => response.end());
   const script = `fetch("${url}").then(() => console.error("reached"), () => console.error("cut off"))`;
   const starting = (flags: string[], env = {}) =>
-    run(process.execPath, [...proxy, "--name", "s", ...flags, "--", process.execPath, "-e", script], {
-      cwd,
-      env,
-    });
+    run(
+      process.execPath,
+      [...proxy, "--name", "s", ...RUNTIME, ...flags, "--", process.execPath, "-e", script],
+      {
+        cwd,
+        env,
+      },
+    );
   expect([(await starting(["--sandbox"])).stderr, (await starting(["--allow-network"])).stderr]).toEqual([
     has("cut off"),
     has("reached"),
