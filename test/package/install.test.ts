@@ -32,6 +32,14 @@ test.each([
     "VERIFIED evidence.json",
   );
 
+  const agency = await run(process.execPath, ["node_modules/counterfoil/examples/agency/run.js"], {
+    cwd,
+    env: { TMPDIR: cwd },
+  });
+  expect([agency.code, agency.stderr]).toEqual([0, ""]);
+  // Neither SDK is installed, and only the OpenAI adapter needs its own in order to load.
+  await succeed(process.execPath, ["--input-type=module", "-e", 'import "counterfoil/claude"'], cwd);
+
   const example = at(codeBlocks("docs/library.md", "js"), 0);
   writeFileSync(join(cwd, "example.js"), example);
   expect(await succeed(process.execPath, ["example.js"], cwd)).toBe("my-agent signed entry 3\n");
