@@ -1,5 +1,3 @@
-import { once } from "node:events";
-import { type AddressInfo, createServer } from "node:net";
 import { PassThrough } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
@@ -11,7 +9,7 @@ import { serveStdio } from "../src/adapters/mcp/stdio.js";
 import { Upstream } from "../src/adapters/mcp/upstream.js";
 import type { JsonObject } from "../src/index.js";
 import { ALLOW_ALL, gistOf, withGateway } from "./support/gateway.js";
-import { serveHttp } from "./support/http.js";
+import { freePort, serveHttp } from "./support/http.js";
 
 // The proxy between a client and a server that the test plays. test/peers has the real ones.
 
@@ -378,10 +376,7 @@ test("over HTTP, a burst of notifications is delivered", async () => {
 });
 
 test("a call whose connection is refused did not run", async () => {
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const url = new URL(`http://127.0.0.1:${(probe.address() as AddressInfo).port}`);
-  await once(probe.close(), "close");
+  const url = new URL(`http://127.0.0.1:${await freePort()}`);
   const { ask, close, gist } = await withProxy(ALLOW_ALL, { connect: () => new HttpUpstream(url) });
   expect(JSON.stringify(await ask("tools/call", { name: "a" }))).toContain("not run: cannot reach");
   await close();

@@ -16,8 +16,7 @@ import { digest, type JsonObject, parseTrust, signReceipt, verifyBundle } from "
 import { formatTilePath, parseTilePath } from "../src/merkle/tile.js";
 import { readEntry } from "../src/receipt/entry.js";
 import { keyMemberOf } from "../src/receipt/formats/flat.js";
-import { without } from "../src/receipt/formats/format.js";
-import { canonical, digestOf, type Json } from "../src/receipt/json.js";
+import { canonical, digestOf, type Json, without } from "../src/receipt/json.js";
 import { type PinnedKey, thumbprint } from "../src/receipt/keys.js";
 import { check, signerOf } from "../src/rules/check.js";
 import { Registry, type SignedEntry } from "../src/rules/registry.js";

@@ -3,10 +3,10 @@ import { sha256, verifySignature } from "../crypto/index.js";
 import { CounterfoilError, present } from "../errors.js";
 import { openEnvelope, openFlatActa } from "./formats/acta.js";
 import { openFlat } from "./formats/flat.js";
-import { formatOf, FORMATS, type Opened, rewrapped, unsupported, without } from "./formats/format.js";
+import { formatOf, FORMATS, type Opened, rewrapped, unsupported } from "./formats/format.js";
 import { insideChainLink, openNobulex } from "./formats/nobulex.js";
 import { isCommitment, isSigningFailure, openCommitment } from "./formats/protect-mcp.js";
-import { hashOf, isObject, type Json, type JsonObject } from "./json.js";
+import { hashOf, isObject, type Json, type JsonObject, without } from "./json.js";
 
 /** An entry bundle gives each leaf a 16-bit length. */
 const MAX_ENTRY_BYTES = 65_535;

@@ -17,6 +17,10 @@ export function isObject(value: Json | undefined): value is JsonObject {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
+export function without(fields: JsonObject, ...names: string[]): JsonObject {
+  return Object.fromEntries(Object.entries(fields).filter(([name]) => !names.includes(name)));
+}
+
 /** RFC 8785, for a value that came from `parseJson` or `toJson`. */
 export function canonical(value: Json): string {
   // RFC 8785 is JSON.stringify with names sorted, and most receipts arrive sorted: that is three times as quick.

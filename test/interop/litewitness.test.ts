@@ -3,25 +3,17 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, existsSync } from "node:fs";
-import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { LedgerClient, loadSigner, signReceipt } from "../../src/index.js";
 import { CLI, run, serveIn, startIn } from "../support/cli.js";
+import { freePort } from "../support/http.js";
 import { ORIGIN } from "../support/ledger.js";
 import { addKey, call, testKey } from "../support/receipts.js";
 import { logKeyOf, until } from "../support/witness.js";
 import { has, parse, workIn } from "../support/work.js";
 
 const gateway = testKey("gateway");
-
-async function freePort(): Promise<number> {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address() as AddressInfo;
-  await once(server.close(), "close");
-  return port;
-}
 
 function background(cwd: string, program: string, args: string[]) {
   const child = spawn(program, args, { cwd, stdio: ["ignore", "ignore", "pipe"] });

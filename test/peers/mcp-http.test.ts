@@ -1,13 +1,12 @@
 import { once } from "node:events";
 import { get, type IncomingMessage } from "node:http";
-import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { ClientCredentialsProvider, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { exportJWK, generateKeyPair, type JWTPayload, SignJWT, UnsecuredJWT } from "jose";
 import { expect, test } from "vitest";
 import { ALLOW_ALL } from "../support/gateway.js";
-import { serveHttp } from "../support/http.js";
+import { freePort, serveHttp } from "../support/http.js";
 import { clientOf, eventually, pendingIn, SESSIONLESS, textOf, withMcp } from "../support/mcp.js";
 
 const [ISSUER, RESOURCE] = ["https://login.example", "https://shop.example/mcp"];
@@ -250,10 +249,7 @@ test("the official client finds the issuer, and steps up to the scope that a too
     const access_token = await tokenOf({ iss: issuer, aud: form.get("resource") ?? "", scope });
     return response.end(JSON.stringify({ access_token, token_type: "Bearer", scope }));
   });
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const { port } = probe.address() as AddressInfo;
-  await once(probe.close(), "close");
+  const port = await freePort();
   const oauth = `--port ${port} --issuer ${issuer} --resource http://127.0.0.1:${port}/mcp --jwks ${issuer}/jwks --scope *=shop --scope erase=admin`;
   const url = await work.listen([...oauth.split(" "), ...(await work.sessionless("stdio"))]);
 

@@ -147,21 +147,17 @@ test("a call whose server dies ends as unknown", async () => {
   expect(await gist()).toEqual(["allow", "unknown"]);
 });
 
-test.skipIf(process.platform === "win32")(
-  "SIGHUP ends a server that is behind a wrapper",
-  async () => {
-    const { transportTo, own } = await withMcp(ALLOW_ALL);
-    const transport = await transportTo("stdio", ["--", "sh", "-c", '"$@"; true', "sh", ...own("paging")]);
-    const client = await clientOf(transport);
-    const server = textOf(await client.callTool({ name: "linger" }));
-    const { pid } = transport as StdioClientTransport;
-    if (pid) process.kill(pid, "SIGHUP");
-    // The server shares the proxy's standard error, which closes when both are gone.
-    await new Promise<void>((resolve) => (client.onclose = resolve));
-    expect(server).toMatch(/^\d+$/);
-  },
-  15_000,
-);
+test("SIGHUP ends a server that is behind a wrapper", async () => {
+  const { transportTo, own } = await withMcp(ALLOW_ALL);
+  const transport = await transportTo("stdio", ["--", "sh", "-c", '"$@"; true', "sh", ...own("paging")]);
+  const client = await clientOf(transport);
+  const server = textOf(await client.callTool({ name: "linger" }));
+  const { pid } = transport as StdioClientTransport;
+  if (pid) process.kill(pid, "SIGHUP");
+  // The server shares the proxy's standard error, which closes when both are gone.
+  await new Promise<void>((resolve) => (client.onclose = resolve));
+  expect(server).toMatch(/^\d+$/);
+}, 15_000);
 
 test("over stdio neither fastify nor jose is loaded", async () => {
   const { mcp, own } = await withMcp({});

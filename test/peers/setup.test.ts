@@ -1,6 +1,4 @@
-import { once } from "node:events";
 import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
@@ -8,7 +6,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { serveGateway } from "../../src/server/index.js";
 import { CLI, cliIn, ROOT, run, startIn } from "../support/cli.js";
 import { ALLOW_ALL, approversOf, gistOf, withGatewayFolder } from "../support/gateway.js";
-import { serveHttp } from "../support/http.js";
+import { freePort, serveHttp } from "../support/http.js";
 import { tempDir } from "../support/ledger.js";
 import { addKey, at, testKey } from "../support/receipts.js";
 import { until } from "../support/witness.js";
@@ -40,14 +38,6 @@ async function served(policy: object | string) {
   const agentFile = join(tempDir(), "agent.json");
   writeFileSync(agentFile, JSON.stringify({ ...server, ...gateway.offLimits }));
   return { ...work, gateway, proxy: [CLI, "mcp", "--gateway", agentFile] };
-}
-
-async function freePort(): Promise<number> {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address() as AddressInfo;
-  await once(server.close(), "close");
-  return port;
 }
 
 test("what setup prints takes a real server from nothing to an approved, audited call", async () => {

@@ -1,6 +1,6 @@
 import type { LRUCache } from "lru-cache";
 import { utf8 } from "../../crypto/bytes.js";
-import { hashOf, isObject, type Json, type JsonObject } from "../../receipt/json.js";
+import { hashOf, isObject, type Json, type JsonObject, without } from "../../receipt/json.js";
 import type { Run } from "./continuations.js";
 import { type Channel, type Exchange, MissingScope } from "./exchange.js";
 import {
@@ -142,10 +142,6 @@ function maySee({ permit }: Channel, { tool }: Task): boolean {
     if (error instanceof MissingScope) return false;
     throw error;
   }
-}
-
-function without(holder: JsonObject, ...names: string[]): JsonObject {
-  return Object.fromEntries(Object.entries(holder).filter(([name]) => !names.includes(name)));
 }
 
 function endingIn({ result, error }: JsonObject): Ending | undefined {

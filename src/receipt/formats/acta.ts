@@ -15,7 +15,7 @@ import {
   timeIn,
 } from "../claims.js";
 import { isControlType } from "../control.js";
-import { canonical, isObject, type Json, type JsonObject } from "../json.js";
+import { canonical, isObject, type Json, type JsonObject, without } from "../json.js";
 import { parseBareKey } from "../keys.js";
 import {
   type Digests,
@@ -25,7 +25,6 @@ import {
   respelled,
   rewrapped,
   unsupported,
-  without,
 } from "./format.js";
 
 export function openEnvelope(receipt: JsonObject, payload: JsonObject, wrapper: JsonObject): Opened {

@@ -82,10 +82,6 @@ export function base64urlBytes(name: string, value: Json | undefined, length: nu
   return bytes;
 }
 
-export function without(fields: JsonObject, ...names: string[]): JsonObject {
-  return Object.fromEntries(Object.entries(fields).filter(([name]) => !names.includes(name)));
-}
-
 export function rewrapped(reason: string): CounterfoilError {
   return new CounterfoilError("rewrapped_signature", `rewrapped signature: ${reason}`);
 }

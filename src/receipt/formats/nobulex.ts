@@ -5,9 +5,9 @@ import { base64url, utf8 } from "../../crypto/bytes.js";
 import { verifySignature } from "../../crypto/index.js";
 import { CounterfoilError, quote } from "../../errors.js";
 import { textIn } from "../claims.js";
-import { canonical, hashOf, isObject, type Json, type JsonObject } from "../json.js";
+import { canonical, hashOf, isObject, type Json, type JsonObject, without } from "../json.js";
 import { shaped } from "../shape.js";
-import { hexBytes, NOBULEX_VERSION, type Opened, unsupported, without } from "./format.js";
+import { hexBytes, NOBULEX_VERSION, type Opened, unsupported } from "./format.js";
 
 const Signed = v.object({
   version: v.string(),

@@ -3,8 +3,8 @@
 import { base64url, utf8 } from "../../crypto/bytes.js";
 import { sha256 } from "../../crypto/index.js";
 import { optionalString, textIn, timeIn } from "../claims.js";
-import { canonical, isObject, type Json, type JsonObject } from "../json.js";
-import { base64urlBytes, hexBytes, type Opened, respelled, without } from "./format.js";
+import { canonical, isObject, type Json, type JsonObject, without } from "../json.js";
+import { base64urlBytes, hexBytes, type Opened, respelled } from "./format.js";
 
 const COMMITMENT = "scopeblind.receipt.committed.v1";
 
