@@ -6,6 +6,7 @@ const layers = [
   ["gateway"],
   ["ledger", "witness", "auditor", "policy"],
   ["store", "keyfile", "pool", "permissions"],
+  ["web"],
   ["client"],
   ["audit"],
   ["rules"],
@@ -15,7 +16,7 @@ const layers = [
 ];
 
 const inside = (folders) => `^src/(${folders.join("|")})/`;
-const portable = layers.slice(layers.findIndex(([folder]) => folder === "client")).flat();
+const portable = layers.slice(layers.findIndex(([folder]) => folder === "web")).flat();
 
 export default {
   forbidden: [

@@ -6,7 +6,7 @@ export default defineConfig(
   { ignores: ["dist", ".tools"] },
   js.configs.recommended,
   {
-    files: ["**/*.ts"],
+    files: ["**/*.{ts,tsx}"],
     extends: [ts.configs.strictTypeChecked, ts.configs.stylisticTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {
@@ -16,14 +16,14 @@ export default defineConfig(
     },
   },
   {
-    files: ["examples/**/*.js"],
+    files: ["{examples,scripts}/**/*.js"],
     languageOptions: {
       globals: { Buffer: "readonly", console: "readonly", process: "readonly", URL: "readonly" },
     },
   },
   {
     // These also run in a browser.
-    files: ["src/{audit,checkpoint,client,merkle,receipt,rules}/**", "src/errors.ts"],
+    files: ["src/{audit,checkpoint,client,merkle,receipt,rules,web}/**", "src/errors.ts"],
     rules: { "no-restricted-globals": ["error", "Buffer", "process"] },
   },
 );

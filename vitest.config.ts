@@ -20,6 +20,7 @@ export default defineConfig({
       suite("commands", "test/commands/*.test.ts", 60_000),
       suite("interop", "test/interop/*.test.ts", 60_000),
       suite("peers", "test/peers/*.test.ts", 60_000),
+      suite("browser", "test/browser/*.test.ts", 60_000),
       suite("stress", "test/stress/*.test.ts", 300_000),
       suite("package", "test/package/*.test.ts", 600_000),
     ],

@@ -142,19 +142,31 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+export function count(n: number, noun: string, plural = `${noun}s`): string {
+  return `${n} ${n === 1 ? noun : plural}`;
+}
+
 /** Someone else's text for a message: delimited, and short whatever was sent. */
 export function quote(text: string): string {
   return JSON.stringify(text.length > 120 ? `${text.slice(0, 120)}…` : text);
 }
 
+/** Anything that could move the cursor, fake a line, reorder text or pass unseen. */
+export const INVISIBLE = /(?! )[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu;
+
 /**
- * Receipts, agents and servers choose much of what is shown. Anything that could move the cursor, fake a line,
- * reorder text or pass unseen becomes a \u escape, which in JSON also means the same as before.
+ * Receipts, agents and servers choose much of what is shown. What is invisible becomes a \u escape,
+ * which in JSON also means the same as before.
  */
 export function printable(line: string): string {
-  return line.replace(/(?! )[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu, (char) =>
+  return line.replace(INVISIBLE, (char) =>
     char.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`),
   );
+}
+
+/** Indented, and with nothing invisible. */
+export function printableJson(value: unknown): string {
+  return JSON.stringify(value, null, 2).replace(/[^\n]+/g, printable);
 }
 
 /** For a value that an invariant guarantees. */

@@ -11,6 +11,7 @@ export type { Finding } from "./client/api.js";
 export type { Logged } from "./client/appender.js";
 export { type ClientOptions, LedgerClient } from "./client/client.js";
 export type { BundlePiece, Found, Query } from "./client/search.js";
+export type { Snapshot } from "./client/snapshot.js";
 export { CounterfoilError, type ErrorCode } from "./errors.js";
 export { leafHash } from "./merkle/hash.js";
 export { checkConsistency, checkInclusion, type Proof, type TreeHead } from "./merkle/verify.js";

@@ -360,6 +360,7 @@ describe("access", () => {
       "/v1/evidence": "?index=0",
       "/v1/entries": "?index=0&tree_size=2",
       "/v1/support": "?index=0&tree_size=2",
+      "/v1/activity": "?bounds=0,1",
       "/v1/logged-times": "?from=0&to=2",
       "/v1/proofs/consistency": "?first=1&second=2",
     };
@@ -378,9 +379,11 @@ describe("access", () => {
     expect(guarded.sort()).toEqual([
       "/metrics",
       "/tile/entries/{*}",
+      "/v1/activity",
       "/v1/control",
       "/v1/entries",
       "/v1/entries/{index}",
+      "/v1/entries/{index}/neighbours",
       "/v1/evidence",
       "/v1/findings",
       "/v1/logged-times",
@@ -388,6 +391,7 @@ describe("access", () => {
       "/v1/receipts",
       "/v1/receipts/{hash}",
       "/v1/support",
+      "/v1/witnesses",
     ]);
     expect((await get("/tile/%65ntries/000.p/2", null)).status).toBe(401);
   });

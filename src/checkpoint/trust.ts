@@ -19,8 +19,19 @@ export interface Trust {
   quorum: string;
 }
 
+/** Without the addresses, which verifying does not need and which may be private. */
+export function formatTrust({ logs, witnesses, groups, quorum }: Trust): string {
+  const lines = [
+    ...logs.map(({ key }) => `log ${formatVerifierKey(key)}`),
+    ...witnesses.map(({ name, key }) => `witness ${name} ${formatVerifierKey(key)}`),
+    ...groups.map(({ name, needed, members }) => `group ${name} ${needed} ${members.join(" ")}`),
+    `quorum ${quorum}`,
+  ];
+  return `${lines.join("\n")}\n`;
+}
+
 export function formatLogTrust(key: NoteKey): string {
-  return `log ${formatVerifierKey(key)}\nquorum none\n`;
+  return formatTrust({ logs: [{ key }], witnesses: [], groups: [], quorum: "none" });
 }
 
 export function meetsQuorum(trust: Trust, cosigners: readonly { name: string }[]): boolean {

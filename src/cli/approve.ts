@@ -1,20 +1,10 @@
 import { ApproverClient, type ShownRequest } from "../client/approver.js";
 import type { RequestStatus } from "../client/gateway-api.js";
 import { httpUrl } from "../client/http.js";
-import { CounterfoilError, failureOf } from "../errors.js";
+import { count, CounterfoilError, failureOf } from "../errors.js";
 import { loadSigner } from "../keyfile/keys.js";
 import type { CommonOptions } from "./inputs.js";
-import {
-  count,
-  describeFailure,
-  exitCodeOf,
-  print,
-  report,
-  statusInWords,
-  table,
-  tableOf,
-  warn,
-} from "./output.js";
+import { describeFailure, exitCodeOf, print, report, statusInWords, table, tableOf, warn } from "./output.js";
 import { askLine, askPassphrase } from "./prompt.js";
 
 interface ApproveOptions extends CommonOptions {

@@ -1,3 +1,4 @@
+import { signingClaims } from "../audit/account.js";
 import { LogFault } from "../audit/served-tree.js";
 import type { Auditor } from "../auditor/auditor.js";
 import type { GatewayFileCheck } from "../auditor/gateway-files.js";
@@ -5,7 +6,7 @@ import type { OwnFiles } from "../auditor/own-files.js";
 import type { RecordCheck } from "../auditor/records.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { base64 } from "../crypto/bytes.js";
-import { type CounterfoilError, failureOf } from "../errors.js";
+import { count, type CounterfoilError, failureOf } from "../errors.js";
 import { formatTime } from "../receipt/time.js";
 import type { Filter } from "../rules/filter.js";
 import {
@@ -17,7 +18,7 @@ import {
 } from "./audit-sections.js";
 import { conflictAdvice } from "./conflict-file.js";
 import { describeFilter } from "./filters.js";
-import { count, describeFailure, EXIT, signingClaims, signingOf } from "./output.js";
+import { describeFailure, EXIT, signingOf } from "./output.js";
 
 /** What was asked of an audit besides the log's soundness. */
 export interface Checks {

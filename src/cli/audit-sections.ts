@@ -1,3 +1,4 @@
+import { type Cell, entryRow, timeCell } from "../client/rows.js";
 import type { Auditor } from "../auditor/auditor.js";
 import type { GatewayFileCheck } from "../auditor/gateway-files.js";
 import type { OwnFiles } from "../auditor/own-files.js";
@@ -7,7 +8,7 @@ import { present } from "../errors.js";
 import { describeWindow } from "../receipt/keys.js";
 import type { Filter } from "../rules/filter.js";
 import { known } from "../rules/rulebook.js";
-import { type Cell, describeFilter, ENTRY_COLUMNS, entryRow, timeCell } from "./filters.js";
+import { describeFilter, ENTRY_COLUMNS } from "./filters.js";
 import { EXIT } from "./output.js";
 
 // The lists in an audit's report.

@@ -1,4 +1,7 @@
-import { readFile } from "node:fs/promises";
+import { readFile, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { parseVerifierKey } from "../checkpoint/note.js";
+import { addWitness } from "../checkpoint/trust-edit.js";
 import { LedgerClient } from "../client/client.js";
 import { base64url } from "../crypto/bytes.js";
 import { randomBytes, type Signer, signerFromSeed } from "../crypto/index.js";
@@ -11,13 +14,18 @@ import { digest, type JsonObject } from "../receipt/json.js";
 import { ReceiptChain, signReceipt, toolCall } from "../receipt/sign.js";
 import { formatTime, timestamp } from "../receipt/time.js";
 import { serveLedger } from "../server/serve.js";
+import { serveWitness } from "../server/witness.js";
+import { openWitness } from "../witness/open.js";
 
 // The demo's cast, and what they sign.
 
-export interface Actor {
+interface Member {
   name: string;
   role: Role;
   key: string;
+}
+
+export interface Actor extends Member {
   signer: Signer;
   /** What it has signed, in order. */
   receipts: JsonObject[];
@@ -62,19 +70,37 @@ export async function approvedRefund(approver: Actor, gateway: Actor): Promise<[
   return [approval, await signReceipt(use, gateway.signer)];
 }
 
+export type OnClose = (close: () => Promise<void>) => void;
+
+/** Runs a witness in `dir`, and adds it to the trust file of the ledger there. Returns its address. */
+export async function startWitness(dir: string, logKey: string, onClose: OnClose): Promise<string> {
+  const witness = await openWitness(join(dir, "witness"), { logs: [logKey], name: "demo.example/witness" });
+  onClose(() => witness.close());
+  const server = await serveWitness(witness, { port: 0 });
+  onClose(() => server.close());
+  const { trust } = pathsIn(join(dir, "ledger"));
+  await writeFile(
+    trust,
+    addWitness(await readFile(trust, "utf8"), parseVerifierKey(witness.verifierKey), server.url),
+  );
+  return server.url;
+}
+
 /** Serves a ledger folder on loopback, and registers the cast in it. */
-export async function startLedger(dir: string, cast: Actor[], onClose: (close: () => Promise<void>) => void) {
+export async function startLedger(dir: string, cast: Member[], onClose: OnClose) {
   const paths = pathsIn(dir);
   const ledger = await openLedger(dir, { threads: 1 });
   onClose(() => ledger.close());
   const server = await serveLedger(ledger, { port: 0 });
   onClose(() => server.close());
+  await writeFile(paths.url, server.url);
 
   const client = new LedgerClient({ url: server.url, trust: await readFile(paths.trust, "utf8") });
   const admin = await loadSigner(paths.adminKey);
-  for (const { name, role, key } of cast) {
+  function register({ name, role, key }: Member) {
     const registration = { public_key: key, algorithm: "Ed25519", role, name } as const;
-    await client.administer({ type: "ledger.key.v1", action: "add", ...registration }, admin);
+    return client.administer({ type: "ledger.key.v1", action: "add", ...registration }, admin);
   }
-  return { url: server.url, client };
+  for (const member of cast) await register(member);
+  return { url: server.url, client, register };
 }

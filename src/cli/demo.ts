@@ -3,14 +3,10 @@ import { rmSync } from "node:fs";
 import { cp, mkdtemp, readFile, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { parseVerifierKey } from "../checkpoint/note.js";
-import { addWitness } from "../checkpoint/trust-edit.js";
 import { present } from "../errors.js";
 import { initLedger } from "../ledger/folder.js";
-import { pathsIn } from "../ledger/paths.js";
-import { serveWitness } from "../server/witness.js";
-import { openWitness } from "../witness/open.js";
-import { actor, approvedRefund, startLedger } from "./demo-scene.js";
+import { untilSignal } from "./daemon.js";
+import { actor, approvedRefund, type OnClose, startLedger, startWitness } from "./demo-scene.js";
 import { EXIT, print, printJson } from "./output.js";
 
 interface Stage {
@@ -18,16 +14,32 @@ interface Stage {
   say: (...lines: string[]) => void;
   /** Runs the real command in `dir`, and throws unless it ends as `expected`. Returns its output. */
   run: (words: string, code: number, expected: RegExp) => Promise<string>;
-  onClose: (close: () => Promise<void>) => void;
+  onClose: OnClose;
 }
 
-export async function demo({ json, keep }: { json?: boolean; keep?: boolean }): Promise<void> {
+interface DemoOptions {
+  json?: boolean;
+  keep?: boolean;
+  open?: boolean;
+}
+
+export async function demo(options: DemoOptions): Promise<void> {
   const dir = await mkdtemp(join(tmpdir(), "counterfoil-demo-"));
-  if (!keep) process.once("exit", () => rmSync(dir, { recursive: true, force: true, maxRetries: 3 }));
+  if (!options.keep) process.once("exit", () => rmSync(dir, { recursive: true, force: true, maxRetries: 3 }));
+  const closers: (() => Promise<void>)[] = [];
+  const onClose: OnClose = (close) => closers.unshift(close);
+  try {
+    if (options.open) await (await import("./demo-open.js")).stayOpen(dir, options, onClose, untilSignal());
+    else await perform(dir, options, onClose);
+  } finally {
+    for (const close of closers) await close();
+  }
+}
+
+async function perform(dir: string, { json, keep }: DemoOptions, onClose: OnClose): Promise<void> {
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(EXIT.unchecked));
   const say = json ? () => undefined : print;
   const steps: object[] = [];
-  const closers: (() => Promise<void>)[] = [];
 
   async function run(words: string, code: number, expected: RegExp) {
     const { exitCode, output } = await runCommand(dir, words);
@@ -42,11 +54,7 @@ export async function demo({ json, keep }: { json?: boolean; keep?: boolean }): 
     say(`  $ counterfoil ${words}`, ...[...shown, `(exit ${exitCode})`].map((line) => `    ${line}`));
     return output;
   }
-  try {
-    await play({ dir, say, run, onClose: (close) => closers.unshift(close) });
-  } finally {
-    for (const close of closers) await close();
-  }
+  await play({ dir, say, run, onClose });
   if (json) printJson({ dir: keep ? dir : undefined, steps });
   say("", `The edit, the cuts and the fork were all caught.${keep ? ` The files are in ${dir}` : ""}`);
 }
@@ -56,23 +64,13 @@ async function play({ dir, say, run, onClose }: Stage): Promise<void> {
   const { verifierKey } = await initLedger(ledgerDir, { origin: "demo.example/ledger" });
   // The operator's second copy, which will not tell the witness anything.
   await cp(ledgerDir, twinDir, { recursive: true });
-  const witness = await openWitness(join(dir, "witness"), {
-    logs: [verifierKey],
-    name: "demo.example/witness",
-  });
-  onClose(() => witness.close());
-  const witnessServer = await serveWitness(witness, { port: 0 });
-  onClose(() => witnessServer.close());
-  const paths = pathsIn(ledgerDir);
-  const policy = await readFile(paths.trust, "utf8");
-  await writeFile(paths.trust, addWitness(policy, parseVerifierKey(witness.verifierKey), witnessServer.url));
+  const witnessUrl = await startWitness(dir, verifierKey, onClose);
 
   const [travel, support, cleanup] = [actor("travel-agent"), actor("support-agent"), actor("cleanup-agent")];
   const approver = actor("duty-manager", "approver");
   const cast = [travel, support, cleanup, approver];
   const { url, client } = await startLedger(ledgerDir, cast, onClose);
-  await writeFile(paths.url, url);
-  say(`1. A ledger is running on ${url}, and its witness on ${witnessServer.url}.`);
+  say(`1. A ledger is running on ${url}, and its witness on ${witnessUrl}.`);
 
   const calls = [
     await travel.call("search_flights", { to: "SYD" }),

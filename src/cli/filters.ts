@@ -1,8 +1,8 @@
 import type { Query } from "../client/search.js";
 import { CounterfoilError } from "../errors.js";
-import { type Facets, type Field, FIELDS, type Filter } from "../rules/filter.js";
 import { formatTime } from "../receipt/time.js";
-import { readHash, readInstant, type ZoneOption } from "./inputs.js";
+import { type Field, type Filter, termsFrom } from "../rules/filter.js";
+import { readInstant, type ZoneOption } from "./inputs.js";
 
 export interface FilterOptions extends ZoneOption, Partial<Record<Field, string>> {
   since?: string;
@@ -19,9 +19,10 @@ export interface QueryOptions extends FilterOptions {
 
 /** Undefined if no filter was given. */
 export async function readFilter(options: FilterOptions): Promise<Filter | undefined> {
-  const filter: Filter = await readPeriod(options, "--", options.since, options.until);
-  for (const field of FIELDS) filter[field] = options[field];
-  filter.approval &&= readHash(filter.approval) ?? filter.approval;
+  const filter = {
+    ...(await readPeriod(options, "--", options.since, options.until)),
+    ...termsFrom(options),
+  };
   return isEmpty(filter) ? undefined : filter;
 }
 
@@ -62,32 +63,5 @@ export function describeFilter(filter: Filter): Record<string, string> {
   );
 }
 
-export type Cell = string | number | null;
-
-export function timeCell(time: number | undefined): Cell {
-  return time === undefined ? null : formatTime(time);
-}
-
-/** An entry as every list shows it. */
-export function entryRow(entry: Partial<Facets> & { index: number; hash: string }) {
-  const { agent = null, tool = null, decision = null, type = null, signer = null } = entry;
-  const { policy = null, conversation = null, approver = null, approval = null } = entry;
-  const time = timeCell(entry.time);
-  return {
-    index: entry.index,
-    time,
-    agent,
-    tool,
-    decision,
-    type,
-    signer,
-    policy,
-    conversation,
-    approver,
-    approval,
-    receipt_hash: entry.hash,
-  };
-}
-
-/** The part of that row which fits a terminal. */
+/** The part of `entryRow` which fits a terminal. */
 export const ENTRY_COLUMNS = ["index", "time", "agent", "tool", "decision", "type", "signer"] as const;

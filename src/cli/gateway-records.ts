@@ -1,5 +1,5 @@
 import { relative } from "node:path";
-import { CounterfoilError, printable, quote } from "../errors.js";
+import { count, CounterfoilError, printable, quote } from "../errors.js";
 import { readFolder } from "../gateway/folder.js";
 import {
   type Kept,
@@ -20,7 +20,6 @@ import { boundsTime, isInPeriod } from "../rules/filter.js";
 import { type FilterOptions, readFilter } from "./filters.js";
 import type { FolderOptions } from "./gateway.js";
 import {
-  count,
   describeFailure,
   EXIT,
   inPages,

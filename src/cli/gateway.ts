@@ -1,5 +1,5 @@
 import { dirname } from "node:path";
-import { CounterfoilError, failureOf } from "../errors.js";
+import { count, CounterfoilError, failureOf } from "../errors.js";
 import { createFolder, gatewayPaths, readFolder } from "../gateway/folder.js";
 import { GATEWAY_NOTICE_LEVELS } from "../gateway/notices.js";
 import { replaceFile } from "../keyfile/files.js";
@@ -9,7 +9,7 @@ import { registerCommand, shellWord } from "../rules/mend.js";
 import { locate } from "./connect.js";
 import { type ListenFlags, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
 import { type CommonOptions, DEFAULT_DIR, readTrust } from "./inputs.js";
-import { count, EXIT, report, table, warn } from "./output.js";
+import { EXIT, report, table, warn } from "./output.js";
 import { askPassphrase } from "./prompt.js";
 
 export interface FolderOptions extends CommonOptions {

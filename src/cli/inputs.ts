@@ -81,12 +81,6 @@ export async function readTime(
   return time === undefined ? undefined : formatTime(time);
 }
 
-/** A receipt hash, with or without its prefix. Undefined for anything else. */
-export function readHash(text: string): string | undefined {
-  const [, digits] = /^(?:sha256:)?([0-9a-f]{64})$/i.exec(text) ?? [];
-  return digits && `sha256:${digits.toLowerCase()}`;
-}
-
 /** The bytes of a file, or of standard input for "-". `signal` ends the wait for a pipe that stays silent. */
 export async function* chunksOf(file: string, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
   try {

@@ -119,6 +119,8 @@ const FIELD_HELP: Record<Field, string> = {
   conversation: "only this conversation",
   approver: "only this approver's approvals",
   approval: "only the approval with this hash, and what cites it",
+  cites: "only the outcomes of the decision with this hash",
+  action: "only the approvals of the action with this digest, and the decisions that asked or denied",
 };
 
 /** The filters on signed fields. */

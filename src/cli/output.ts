@@ -1,8 +1,8 @@
 import { once } from "node:events";
+import { signedTime } from "../audit/account.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import type { RequestStatus } from "../client/gateway-api.js";
 import { type ErrorCode, kindOf, printable } from "../errors.js";
-import { formatTime } from "../receipt/time.js";
 
 export const EXIT = { done: 0, false: 1, unchecked: 2, findings: 3 } as const;
 
@@ -19,33 +19,10 @@ export function describeFailure({ code, message }: { code: string; message: stri
 
 /** When a checkpoint was signed and cosigned, as every report gives it. */
 export function signingOf({ time, witnesses, status }: Checkpoint) {
-  const timeOf = (seconds: number | undefined) => (seconds ? formatTime(seconds * 1000) : undefined);
   return {
     status,
-    signed_at: timeOf(time),
-    witnesses: witnesses.map((witness) => ({ name: witness.name, time: timeOf(witness.time) })),
-  };
-}
-
-/** The same in words: what a checkpoint establishes and leaves open. `holding` says more of the tree. */
-export function signingClaims(
-  checkpoint: Checkpoint,
-  holding = "",
-): { established: string[]; open: string[] } {
-  const { origin, size } = checkpoint;
-  const { status, signed_at: signedAt, witnesses } = signingOf(checkpoint);
-  return {
-    established: [
-      `the log ${origin} signed a tree of ${count(size, "entry", "entries")}${holding}${signedAt ? `, at ${signedAt} by its own clock` : ""}`,
-      ...witnesses.map(
-        ({ name, time }) => `the witness ${name} cosigned that tree${time ? ` at ${time}` : ""}`,
-      ),
-      ...(status === "witnessed" ? ["the trust file's quorum is met"] : []),
-    ],
-    open:
-      witnesses.length === 0
-        ? ["that others were shown the same log: no witness in the trust file cosigned it"]
-        : [],
+    signed_at: signedTime(time),
+    witnesses: witnesses.map((witness) => ({ name: witness.name, time: signedTime(witness.time) })),
   };
 }
 
@@ -83,10 +60,6 @@ export function printJson(value: unknown): void {
 /** Prints a command's result in the form that was asked for. */
 export function report(options: { json?: boolean }, value: unknown, lines: readonly string[]): void {
   process.stdout.write(linesOf(options.json ? [JSON.stringify(value)] : lines));
-}
-
-export function count(n: number, noun: string, plural = `${noun}s`): string {
-  return `${n} ${n === 1 ? noun : plural}`;
 }
 
 /** One huge cell must not widen every row. */

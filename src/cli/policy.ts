@@ -1,12 +1,12 @@
 import { resolve } from "node:path";
-import { CounterfoilError } from "../errors.js";
+import { count, CounterfoilError } from "../errors.js";
 import { loadPolicyOf, readFolder } from "../gateway/folder.js";
 import type { FactFunctions } from "../policy/facts.js";
 import { policyJsonSchema } from "../policy/json-schema.js";
 import { Policy } from "../policy/policy.js";
 import { isObject, type JsonObject } from "../receipt/json.js";
 import { type CommonOptions, readValue } from "./inputs.js";
-import { count, EXIT, print, report, table, warn } from "./output.js";
+import { EXIT, print, report, table, warn } from "./output.js";
 
 interface PolicyOptions extends CommonOptions {
   policy?: string;

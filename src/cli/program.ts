@@ -124,7 +124,7 @@ export function buildProgram(): Command {
     .action(lazily(() => import("./prove.js"), "prove"));
   command(
     program,
-    "verify <file...>",
+    "verify [file...]",
     "check bundles, receipts, C2SP proofs and conflict files offline; - is stdin",
     "trust",
   )
@@ -134,6 +134,7 @@ export function buildProgram(): Command {
     .option("--result <file>", "and for this result")
     .option("--entry <file>", "the entry that a .tlog-proof is about, if it travels apart")
     .option(...MAX_AGE)
+    .option("--page <file>", "only write the verifier as one HTML file, which works offline")
     .action(lazily(() => import("./verify.js"), "verify"));
   const comparing = (flags: string, help: string) =>
     new Option(flags, help).argParser(repeated).conflicts(["state", "follow"]);
@@ -234,6 +235,7 @@ export function buildProgram(): Command {
 
   command(program, "demo", "record some calls, then tamper with them and see it caught")
     .option("--keep", "keep its temporary folder")
+    .option("--open", "instead, keep a busy ledger and a pending approval running, and print their pages")
     .action(lazily(() => import("./demo.js"), "demo"));
   return program;
 }

@@ -1,13 +1,13 @@
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import type { LedgerClient } from "../client/client.js";
 import type { Query } from "../client/search.js";
-import { CounterfoilError, present, printable, quote } from "../errors.js";
+import { count, CounterfoilError, present, printable, quote } from "../errors.js";
 import { replaceFile } from "../keyfile/files.js";
+import { readHash } from "../receipt/shape.js";
 import { shellWord } from "../rules/mend.js";
 import { connect, type ConnectOptions } from "./connect.js";
 import { type QueryOptions, readQuery } from "./filters.js";
-import { readHash } from "./inputs.js";
-import { count, inPages, report, signingOf, write } from "./output.js";
+import { inPages, report, signingOf, write } from "./output.js";
 import { startProgress } from "./progress.js";
 
 type Format = "bundle" | "tlog-proof";

@@ -6,7 +6,7 @@ import { History } from "../client/history.js";
 import { Transport } from "../client/transport.js";
 import { WitnessWait } from "../client/witnessed.js";
 import { base64 } from "../crypto/bytes.js";
-import { CounterfoilError, present, rethrowIfBug } from "../errors.js";
+import { count, CounterfoilError, present, rethrowIfBug } from "../errors.js";
 import { readText } from "../keyfile/files.js";
 import { loadSigner } from "../keyfile/keys.js";
 import { pathsIn } from "../ledger/paths.js";
@@ -18,7 +18,7 @@ import { shellWord } from "../rules/mend.js";
 import { InUse } from "../store/level-database.js";
 import { connect, type ConnectOptions, locate } from "./connect.js";
 import { type CommonOptions, DEFAULT_DIR, readTrust } from "./inputs.js";
-import { count, EXIT, report, warn } from "./output.js";
+import { EXIT, report, warn } from "./output.js";
 import { askPassphrase } from "./prompt.js";
 import { startProgress } from "./progress.js";
 

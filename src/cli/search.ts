@@ -1,9 +1,10 @@
-import { stringify } from "csv-stringify/sync";
+import { csvOf } from "../client/csv.js";
+import { foundRow } from "../client/rows.js";
 import type { Found } from "../client/search.js";
 import { connect, type ConnectOptions } from "./connect.js";
-import { type Cell, ENTRY_COLUMNS, entryRow, type QueryOptions, readQuery } from "./filters.js";
-import { printable } from "../errors.js";
-import { count, inPages, linesOf, tableOf, warn, write } from "./output.js";
+import { ENTRY_COLUMNS, type QueryOptions, readQuery } from "./filters.js";
+import { count, printable } from "../errors.js";
+import { inPages, linesOf, tableOf, warn, write } from "./output.js";
 
 /** A table on a terminal stops here unless asked for more. Anything else gets every match. */
 const LISTED_ON_TERMINAL = 50;
@@ -30,37 +31,18 @@ export async function search(options: ConnectOptions & QueryOptions & { csv?: bo
   warn(`${found}. Each is proved to be in the log; "counterfoil audit" also proves that none was left out.`);
 }
 
-function rowOf({ index, receiptHash: hash, facets, loggedAt, findings }: Found) {
-  const codes = findings.map(({ code }) => code).join(" ");
-  return { ...entryRow({ index, hash, ...facets }), logged_at: loggedAt, findings: codes || null };
-}
-
 function jsonLines(page: Found[]): string {
   return linesOf(
     page.map((found) =>
-      JSON.stringify({ ...rowOf(found), findings: found.findings, receipt: found.receipt }),
+      JSON.stringify({ ...foundRow(found), findings: found.findings, receipt: found.receipt }),
     ),
   );
 }
 
 function table(page: Found[], isFirst: boolean): string {
-  return linesOf(tableOf([...ENTRY_COLUMNS, "findings"], page.map(rowOf), { header: isFirst }));
+  return linesOf(tableOf([...ENTRY_COLUMNS, "findings"], page.map(foundRow), { header: isFirst }));
 }
 
 function csv(page: Found[], header: boolean): string {
-  const columns = [...Object.keys(entryRow({ index: 0, hash: "" })), "logged_at", "findings"];
-  const rows: Record<string, Cell>[] = page.map(rowOf);
-  return stringify(rows, {
-    header,
-    columns,
-    // Quoted, so that a spreadsheet that splits at semicolons or tabs finds no second cell inside one.
-    quoted_match: /[;\t]/,
-    cast: { string: asText },
-  });
-}
-
-/** A spreadsheet runs a cell that starts like a formula, and some trim it first. */
-function asText(value: string): string {
-  const text = process.stdout.isTTY ? printable(value) : value;
-  return /^(?:[\t\r\n]|[\s\p{C}]*[-=+@＝＋－＠])/u.test(text) ? `'${text}` : text;
+  return csvOf(page, header, process.stdout.isTTY ? printable : undefined);
 }

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { setFlagsFromString } from "node:v8";
+import { count } from "../errors.js";
 import { initLedger, openLedger } from "../ledger/folder.js";
 import { NOTICE_LEVELS } from "../ledger/notices.js";
 import { pathsIn } from "../ledger/paths.js";
@@ -9,7 +10,7 @@ import { shellWord } from "../rules/mend.js";
 import type { ListenOptions, RunningServer } from "../server/listen.js";
 import { type ListenFlags, localUrl, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
 import { type CommonOptions, DEFAULT_DIR } from "./inputs.js";
-import { count, report, table } from "./output.js";
+import { report, table } from "./output.js";
 
 export async function init(options: CommonOptions & { origin?: string }): Promise<void> {
   const { dir = DEFAULT_DIR } = options;

@@ -8,7 +8,7 @@ import { spawnServer } from "../adapters/mcp/spawn.js";
 import { listTools } from "../adapters/mcp/tools.js";
 import { LedgerClient } from "../client/client.js";
 import { base64url } from "../crypto/bytes.js";
-import { CounterfoilError } from "../errors.js";
+import { count, CounterfoilError } from "../errors.js";
 import { createFolder, gatewayPaths } from "../gateway/folder.js";
 import { createFile } from "../keyfile/files.js";
 import { createKeyFile, loadSigner } from "../keyfile/keys.js";
@@ -20,7 +20,7 @@ import { shaped } from "../receipt/shape.js";
 import { shellWord } from "../rules/mend.js";
 import { AGENT_PORT } from "../client/gateway-api.js";
 import type { CommonOptions } from "./inputs.js";
-import { count, report, warn } from "./output.js";
+import { report, warn } from "./output.js";
 import { askPassphrase } from "./prompt.js";
 import { runLedger } from "./serve.js";
 

@@ -1,12 +1,12 @@
 import { stat } from "node:fs/promises";
 import type { Finding } from "../client/api.js";
 import type { LedgerClient } from "../client/client.js";
-import { awaitedLater, CounterfoilError, type Failure, failureOf, isRefusal } from "../errors.js";
+import { awaitedLater, count, CounterfoilError, type Failure, failureOf, isRefusal } from "../errors.js";
 import type { Item } from "../receipt/split.js";
 import { receiptItems } from "../receipt/stream.js";
 import { connect, type ConnectOptions } from "./connect.js";
 import { chunksOf, nameOf } from "./inputs.js";
-import { count, describeFailure, EXIT, linesOf, warn, write } from "./output.js";
+import { describeFailure, EXIT, linesOf, warn, write } from "./output.js";
 import { startProgress } from "./progress.js";
 
 /** Chunks of 64 KiB read ahead of their answers: enough to keep the ledger busy, and all the memory that is needed. */

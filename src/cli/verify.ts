@@ -1,13 +1,17 @@
+import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
+import { Contents, standingOf } from "../audit/account.js";
 import { DisclosedValues } from "../audit/disclosed.js";
 import { FileVerifier } from "../audit/file.js";
-import { CounterfoilError, type Failure, within } from "../errors.js";
-import { readText } from "../keyfile/files.js";
+import { utf8 } from "../crypto/bytes.js";
+import { CounterfoilError, within } from "../errors.js";
+import { readText, replaceFile } from "../keyfile/files.js";
 import { pathsIn } from "../ledger/paths.js";
-import { digestOf, parseJsonText } from "../receipt/json.js";
+import { digestOf, hashOf, parseJsonText } from "../receipt/json.js";
+import { readPage } from "../server/pages.js";
 import { chunksOf, type CommonOptions, nameOf, readKeys, readTrust } from "./inputs.js";
-import { EXIT, exitCodeOf, linesOf, printJson } from "./output.js";
-import { accountOf, Contents } from "./verify-account.js";
+import { EXIT, linesOf, printJson, report } from "./output.js";
+import { accountOf } from "./verify-account.js";
 
 interface VerifyOptions extends CommonOptions {
   trust?: string;
@@ -16,9 +20,16 @@ interface VerifyOptions extends CommonOptions {
   result?: string;
   entry?: string;
   maxAge?: number;
+  page?: string;
 }
 
 export async function verify(files: string[], options: VerifyOptions): Promise<void> {
+  if (options.page !== undefined) return writePage(options.page, files, options);
+  if (files.length === 0)
+    throw new CounterfoilError(
+      "usage",
+      "name a file to verify, or write the offline verifier with --page FILE",
+    );
   // There is no default folder here: trust is what the caller names, not what lies in the working directory.
   const trustFile = options.trust ?? (options.dir === undefined ? undefined : pathsIn(options.dir).trust);
   if (trustFile === undefined && !options.key) {
@@ -42,7 +53,10 @@ export async function verify(files: string[], options: VerifyOptions): Promise<v
 
   const read = [];
   for (const file of files) {
-    const [contents, disclosed] = [new Contents(options), new DisclosedValues(digests)];
+    const [contents, disclosed] = [
+      new Contents(options.json ? Infinity : undefined),
+      new DisclosedValues(digests),
+    ];
     const verdict = await verifier.verify(nameOf(file), chunksOf(file), (seen) => {
       contents.add(seen);
       disclosed.see(seen);
@@ -52,21 +66,34 @@ export async function verify(files: string[], options: VerifyOptions): Promise<v
 
   const isDisclosed = read.some(({ disclosed }) => !disclosed.failure());
   const results = [];
-  const codes = new Set<Failure["code"]>();
-  let hasFindings = false;
+  const standings = new Set<ReturnType<typeof standingOf>>();
   for (const { file, contents, disclosed, verdict: own } of read) {
     const failure = isDisclosed || "problems" in own || "conflict" in own ? undefined : disclosed.failure();
     const verdict = failure ? { problems: [failure] } : own;
     const verified = !("problems" in verdict || "conflict" in verdict);
-    if ("conflict" in verdict) codes.add("inconsistent_log");
-    if ("problems" in verdict) for (const { code } of verdict.problems) codes.add(code);
-    if ("bundle" in verdict) hasFindings ||= verdict.bundle.findings.length > 0;
+    standings.add(standingOf(verdict));
     const { data, lines } = accountOf(verdict, nameOf(file), contents, disclosed.established());
     if (options.json) results.push({ file, verified, ...data });
     else ("problems" in verdict ? process.stderr : process.stdout).write(linesOf(lines));
   }
-  if (options.json) printJson({ verified: codes.size === 0, files: results });
-  process.exitCode = exitCodeOf(codes) || (hasFindings ? EXIT.findings : EXIT.done);
+  const worst = (["false", "unchecked", "findings"] as const).find((each) => standings.has(each));
+  if (options.json) printJson({ verified: worst === undefined || worst === "findings", files: results });
+  process.exitCode = EXIT[worst ?? "done"];
+}
+
+async function writePage(file: string, evidence: string[], options: VerifyOptions): Promise<void> {
+  if (evidence.length > 0)
+    throw new CounterfoilError("usage", "--page only writes the page; open that, and give it the files");
+  const page = await readPage("verifier");
+  // A slip of the hand must not replace the evidence.
+  if (existsSync(file) && !/\.html?$/i.test(file))
+    throw new CounterfoilError("usage", `${file} exists; name the page to write, such as verifier.html`);
+  await replaceFile(file, [page]);
+  const hash = hashOf(utf8(page));
+  report(options, { page: file, hash }, [
+    `Wrote the offline verifier to ${file}. Open it in a browser; it needs no network.`,
+    `Its hash is ${hash}`,
+  ]);
 }
 
 async function digestIn(option: string, file: string | undefined): Promise<string | undefined> {

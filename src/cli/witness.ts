@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { formatVerifierKey } from "../checkpoint/note.js";
 import { base64 } from "../crypto/bytes.js";
+import { count } from "../errors.js";
 import { formatTime } from "../receipt/time.js";
 import { shellWord } from "../rules/mend.js";
 import { webhookAt } from "../server/webhook.js";
@@ -8,7 +9,7 @@ import { evidenceOn, type Refusal } from "../witness/evidence.js";
 import { WitnessFolder, witnessPaths } from "../witness/folder.js";
 import { type ListenFlags, localUrl, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
 import { type CommonOptions, readTrust, readVerifierKeyText } from "./inputs.js";
-import { count, report, table, tableOf, warn } from "./output.js";
+import { report, table, tableOf, warn } from "./output.js";
 
 interface FolderOptions extends CommonOptions {
   dir: string;

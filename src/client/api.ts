@@ -9,6 +9,9 @@ export const MAX_REQUEST_ENTRIES = 10_000;
 /** Indexes in one page of matches, and in one request for entries. */
 export const MAX_MATCHES = 10_000;
 export const MAX_LISTED = 256;
+/** Periods in one count of activity. */
+export const MAX_PERIODS = 400;
+export const DECISIONS = ["allow", "ask", "deny"] as const;
 
 export const described = <S extends v.GenericSchema>(schema: S, text: string) =>
   v.pipe(schema, v.description(text));
@@ -73,4 +76,36 @@ export const LoggedTimesReply = v.object({
   times: described(v.array(Count), "Unix milliseconds. The operator's claim."),
 });
 
+export const FindingsReply = v.object({ items: Findings, next: Next });
+export const NeighboursReply = v.object({ previous: v.nullable(Count), next: v.nullable(Count) });
+export const ActivityReply = v.object({
+  periods: v.array(
+    v.object({
+      ...v.entriesFromList(DECISIONS, Count),
+      other: described(Count, "Entries with another decision, or with none."),
+    }),
+  ),
+});
+export const TrustReply = v.object({
+  trust: described(
+    v.string(),
+    "A trust file without its addresses. It is the server's word, and proves nothing.",
+  ),
+});
+export const WitnessesReply = v.object({
+  items: v.array(
+    v.object({
+      name: v.string(),
+      key: v.string(),
+      state: v.picklist(["unknown", "ok", "slow", "failing", "alarm"]),
+    }),
+  ),
+});
+
+/** A cursor is a place between two entries. */
+export function cursorAt(order: "newest" | "oldest", place: number): string {
+  return `${order}-${place}`;
+}
+
+export type Activity = v.InferOutput<typeof ActivityReply>["periods"][number];
 export type Finding = v.InferOutput<typeof Findings>[number];

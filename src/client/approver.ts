@@ -1,5 +1,5 @@
 import type { Signer } from "../crypto/index.js";
-import { CounterfoilError, printable } from "../errors.js";
+import { CounterfoilError, printableJson } from "../errors.js";
 import { actionOf } from "../receipt/action.js";
 import { APPROVAL } from "../receipt/claims.js";
 import { saltedHash } from "../receipt/commitment.js";
@@ -19,7 +19,8 @@ export interface ShownRequest extends RequestDetails {
   digest: string;
 }
 
-interface Shown {
+/** What the text holds. */
+export interface Shown {
   log: string;
   agent: string;
   policy: string;
@@ -50,7 +51,7 @@ export class ApproverClient {
     const request = await this.#transport.json(RequestDetails, { path: pathOf(id), withToken: true });
     const { origin: log, agent, policy, conversation, subject, tool, cwd, args } = request;
     const shown: Shown = { log, agent, policy, conversation, subject, tool, cwd, arguments: args };
-    const text = JSON.stringify(shown, null, 2).replace(/[^\n]+/g, printable);
+    const text = printableJson(shown);
     return { ...request, text, digest: digestOf(actionShown(text, request)) };
   }
 

@@ -19,8 +19,9 @@ import { Appender, type Logged } from "./appender.js";
 import { History } from "./history.js";
 import { poll } from "./http.js";
 import { type BundlePiece, type Found, type Query, Searcher } from "./search.js";
+import { Snapshot } from "./snapshot.js";
 import { Transport, type TransportOptions } from "./transport.js";
-import { WitnessWait } from "./witnessed.js";
+import { type Included, WitnessWait } from "./witnessed.js";
 
 /** How often a control entry is signed anew because another admin's came first. */
 const CONTROL_ATTEMPTS = 50;
@@ -71,7 +72,9 @@ export class LedgerClient {
   async append(receipt: object, { wait }: { wait?: "witnessed" } = {}): Promise<Logged> {
     const entry = entryOf(receipt);
     const logged = await this.#appender.append(entry);
-    return wait && !logged.checkpoint.quorumMet ? this.#wait.upgrade(logged, leafHash(entry.leaf)) : logged;
+    if (!wait || logged.checkpoint.quorumMet) return logged;
+    const upgraded = await this.#wait.upgrade(logged, leafHash(entry.leaf));
+    return { ...logged, ...upgraded, status: upgraded.checkpoint.status };
   }
 
   /** The same for the RFC 8785 bytes of a well-formed receipt, which it does not read. Other bytes get no proof. */
@@ -85,8 +88,18 @@ export class LedgerClient {
     );
   }
 
-  /** Proves that a receipt you hold is in the log, without sending it. It needs no token. */
-  async inclusion(receipt: object): Promise<Pick<Logged, "index" | "proof" | "checkpoint">> {
+  /** The newest checkpoint that the ledger shows as cosigned. Its `witnesses` and `status` are by your trust file. */
+  cosignedHead(): Promise<Checkpoint | undefined> {
+    return this.#wait.published();
+  }
+
+  /** Holds the ledger to the note of a checkpoint that was seen elsewhere, too. */
+  compare(note: string): Promise<Checkpoint> {
+    return this.#history.accept(note);
+  }
+
+  /** Proves that a receipt you hold is in the log, without sending it. It needs no token. `wait` is as for `append`. */
+  async inclusion(receipt: object, { wait }: { wait?: "witnessed" } = {}): Promise<Included> {
     const { hash, leaf } = entryOf(receipt);
     const { index, proof, ...reply } = await this.#transport.json(InclusionReply, {
       path: `v1/proofs/inclusion?hash=${hash}`,
@@ -95,7 +108,8 @@ export class LedgerClient {
       throw new CounterfoilError("bad_reply", "the ledger's proof has no checkpoint");
     const checkpoint = await this.#history.accept(reply.checkpoint);
     checkInclusion(leafHash(leaf), index, proof, checkpoint);
-    return { index, proof, checkpoint };
+    const included = { index, proof, checkpoint };
+    return wait && !checkpoint.quorumMet ? this.#wait.upgrade(included, leafHash(leaf)) : included;
   }
 
   /**
@@ -131,8 +145,15 @@ export class LedgerClient {
    * Nothing proves that they are all; that takes an audit.
    */
   async *search(query: Query = {}): AsyncGenerator<Found> {
+    yield* (await this.snapshot()).search(query);
+  }
+
+  /** The log as it is now, for several questions about one tree. */
+  async snapshot(): Promise<Snapshot> {
+    // The head comes first, so that the control entries are at least as new.
+    const head = this.#lastControl && (await this.treeHead());
     const { checkpoint, registry } = await this.#control();
-    yield* new Searcher(this.#transport, checkpoint, query).found(registry);
+    return new Snapshot(this.#transport, head && head.size > checkpoint.size ? head : checkpoint, registry);
   }
 
   /** One evidence bundle about all that match, in pieces to be joined. It is whole only if this ends without a throw. */
@@ -150,11 +171,7 @@ export class LedgerClient {
 
   /** The keys and readers that the control entries establish. A ledger could withhold the newest of those. */
   async registry(): Promise<{ keys: KeyStanding[]; readers: Reader[] }> {
-    // A gateway asks for every approval, and the answer seldom changes.
-    const head = await this.#transport.json(ControlHeadReply, { path: "v1/control/head" });
-    const known = this.#lastControl;
-    const isCurrent = known?.registry.controlChain(Infinity).at(-1)?.receipt_hash === head.receipt_hash;
-    const { checkpoint, registry } = (this.#lastControl = isCurrent ? known : await this.#control());
+    const { checkpoint, registry } = await this.#control();
     return { keys: registry.keys.listAt(checkpoint.size), readers: registry.readers.list() };
   }
 
@@ -183,14 +200,20 @@ export class LedgerClient {
     }
   }
 
+  /** A gateway asks for every approval and a page for every view, and the answer seldom changes. */
   async #control(): Promise<{ checkpoint: Checkpoint; registry: Registry }> {
+    const known = this.#lastControl;
+    if (known) {
+      const head = await this.#transport.json(ControlHeadReply, { path: "v1/control/head" });
+      if (known.registry.controlChain(Infinity).at(-1)?.receipt_hash === head.receipt_hash) return known;
+    }
     const { verified, registry } = await this.#bundle("v1/control");
     const { checkpoint } = verified;
     const chain = registry.controlChain(checkpoint.size);
     if (present(chain.at(-1)).sequence !== chain.length - 1) {
       throw new CounterfoilError("wrong_link", "the ledger left entries out of its control chain");
     }
-    return { checkpoint, registry };
+    return (this.#lastControl = { checkpoint, registry });
   }
 
   async #bundle(path: string) {

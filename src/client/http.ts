@@ -50,7 +50,15 @@ export async function exchange(url: URL, options: Exchange): Promise<Answer> {
   try {
     signal?.throwIfAborted();
     const method = body === undefined ? "GET" : "POST";
-    const response = await send(url, { method, headers, body, signal: abort.signal, redirect: "manual" });
+    // No body is ever in shared memory.
+    const sent = body as Uint8Array<ArrayBuffer> | string | undefined;
+    const response = await send(url, {
+      method,
+      headers,
+      body: sent,
+      signal: abort.signal,
+      redirect: "manual",
+    });
     const after = response.headers.get("retry-after") ?? "0";
     const retryAfterMs = Math.max(
       0,

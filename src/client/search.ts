@@ -25,6 +25,8 @@ export interface Query extends Filter {
   loggedUntil?: number | undefined;
   /** The default is newest first. */
   order?: "newest" | "oldest" | undefined;
+  /** Only those that come after the entry with this index, in that order. */
+  after?: number | undefined;
   /** At most this many. The default is all. */
   limit?: number | undefined;
   /** This many, drawn on this machine from all the matches, each as likely as the next. */
@@ -67,27 +69,30 @@ export class Searcher {
 
   /** The index of the newest match. It is the ledger's word. */
   async newest(): Promise<number | undefined> {
-    for await (const [index] of this.#pages(1, "newest")) if (index !== undefined) return index;
+    for await (const [index] of this.#pages(1, this.#query.order === "oldest" ? {} : this.#query))
+      if (index !== undefined) return index;
     return undefined;
   }
 
   async *found(registry: Registry): AsyncGenerator<Found> {
+    for await (const indexes of this.#selection()) yield* this.at(indexes, registry);
+  }
+
+  async *at(indexes: readonly number[], registry: Registry): AsyncGenerator<Found> {
     const memo: Memo = [];
-    for await (const indexes of this.#selection()) {
-      for await (const { index, receipt, proof, logged_at: loggedAt, findings } of this.#items(indexes)) {
-        const admitted = within(`entry ${index}`, () => {
-          const entry = readEntry(toJson(receipt));
-          checkInclusion(leafHash(entry.leaf), index, proof, this.#checkpoint, memo);
-          // Genesis registers its own key.
-          return {
-            index,
-            entry,
-            proof,
-            signer: registry.authorize(checkSignature(entry, registry.keys), index || 1),
-          };
-        });
-        yield { ...provedReceipt(admitted), facets: this.#confirm(admitted), loggedAt, findings };
-      }
+    for await (const { index, receipt, proof, logged_at: loggedAt, findings } of this.#items(indexes)) {
+      const admitted = within(`entry ${index}`, () => {
+        const entry = readEntry(toJson(receipt));
+        checkInclusion(leafHash(entry.leaf), index, proof, this.#checkpoint, memo);
+        // Genesis registers its own key.
+        return {
+          index,
+          entry,
+          proof,
+          signer: registry.authorize(checkSignature(entry, registry.keys), index || 1),
+        };
+      });
+      yield { ...provedReceipt(admitted), facets: this.#confirm(admitted), loggedAt, findings };
     }
   }
 
@@ -147,7 +152,7 @@ export class Searcher {
     yield drawn.sort((a, b) => (order === "oldest" ? a - b : b - a)).slice(0, limit);
   }
 
-  async *#pages(limit: number, order = this.#query.order ?? "newest"): AsyncGenerator<number[]> {
+  async *#pages(limit: number, { order = "newest", after }: Query = this.#query): AsyncGenerator<number[]> {
     const { since, until, loggedSince, loggedUntil } = this.#query;
     const { size } = this.#checkpoint;
     const params = new URLSearchParams([
@@ -164,6 +169,10 @@ export class Searcher {
       if (time !== undefined) params.set(name, formatTime(Math.min(time, LAST_INSTANT)));
 
     let last = order === "newest" ? size : -1;
+    if (after !== undefined) {
+      last = after;
+      params.set("cursor", api.cursorAt(order, order === "newest" ? after : after + 1));
+    }
     for (let wanted = limit; wanted > 0;) {
       const asked = Math.min(wanted, api.MAX_MATCHES);
       params.set("limit", String(asked));

@@ -9,6 +9,8 @@ import type { History } from "./history.js";
 import { poll, POLL_MS } from "./http.js";
 import type { Transport } from "./transport.js";
 
+export type Included = Pick<Logged, "index" | "proof" | "checkpoint">;
+
 /** Waits for the caller's own quorum, which may not be the ledger's. It never holds up the queue of appends. */
 export class WitnessWait {
   readonly #transport: Transport;
@@ -27,7 +29,7 @@ export class WitnessWait {
   /** A checkpoint that meets the quorum and has at least `size` entries. With one `otherwise`, there is no wait. */
   async covering(size: number, otherwise?: Checkpoint): Promise<Checkpoint> {
     const covers = (each?: Checkpoint) => each !== undefined && each.quorumMet && each.size >= size;
-    const checkpoint = await poll(() => this.#read(), covers, otherwise ? 0 : this.#waitMs);
+    const checkpoint = await poll(() => this.published(), covers, otherwise ? 0 : this.#waitMs);
     if (checkpoint && covers(checkpoint)) return checkpoint;
     if (otherwise) return otherwise;
     if (checkpoint && checkpoint.size >= size) requireQuorum(checkpoint);
@@ -38,21 +40,22 @@ export class WitnessWait {
   }
 
   /** The entry under such a checkpoint. If that cannot be had it stays as it was, since it is logged all the same. */
-  async upgrade(logged: Logged, leafHash: Uint8Array): Promise<Logged> {
+  async upgrade(logged: Included, leafHash: Uint8Array): Promise<Included> {
     const { index } = logged;
     try {
       const checkpoint = await this.covering(index + 1);
       const path = `v1/proofs/inclusion?index=${index}&tree_size=${checkpoint.size}`;
       const { proof } = await this.#fewAtOnce(() => this.#transport.json(InclusionReply, { path }));
       checkInclusion(leafHash, index, proof, checkpoint);
-      return { ...logged, proof, checkpoint, status: checkpoint.status };
+      return { index, proof, checkpoint };
     } catch (error) {
       if (error instanceof CounterfoilError && error.kind === "unchecked") return logged;
       throw error;
     }
   }
 
-  #read(): Promise<Checkpoint | undefined> {
+  /** What `/checkpoint` has now. */
+  published(): Promise<Checkpoint | undefined> {
     if (this.#reading && performance.now() < this.#reading.expires) return this.#reading.reply;
     const reply = this.#transport
       .bytesIfThere({ path: "checkpoint" })

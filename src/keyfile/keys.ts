@@ -2,8 +2,7 @@ import * as node from "node:crypto";
 import { base64url } from "../crypto/bytes.js";
 import { type Signer, signerFromSeed } from "../crypto/index.js";
 import { CounterfoilError, present, within } from "../errors.js";
-import { parseJsonText } from "../receipt/json.js";
-import { parseBareKey, type PinnedKey, readJwks } from "../receipt/keys.js";
+import { type PinnedKey, readKeyText } from "../receipt/keys.js";
 import { createFile, readText } from "./files.js";
 
 // No error here quotes a file's content: it may be a private key.
@@ -32,9 +31,8 @@ export async function loadPublicKeys(path: string, passphrase?: Passphrase): Pro
   const text = (
     await readText(path, "the key (it is not 32 bytes of base64url or hex, so it must be a file)")
   ).trim();
-  const bare = parseBareKey(text);
-  if (bare !== undefined) return [{ publicKey: bare }];
-  if (text.startsWith("{")) return within(path, () => readJwks(parseJsonText(text)), "usage");
+  const keys = within(path, () => readKeyText(text), "usage");
+  if (keys) return keys;
   const key = text.includes("PRIVATE KEY-----")
     ? await privateKeyOf(text, path, passphrase)
     : ed25519(path, "no public key as base64url, hex, PEM, JWK or JWK Set", () => node.createPublicKey(text));

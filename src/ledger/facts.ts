@@ -67,9 +67,13 @@ export class Facts implements RuleState {
   }
 }
 
-/** Where the store says that the entries with these receipt hashes are. */
+/** What the store says of the entries with these receipt hashes. */
+export async function knownUnder(store: Reads, hashes: readonly string[]): Promise<(Known | undefined)[]> {
+  return (await store.get(hashes.map(factKey))).map((value) => known(decodeFact(value)));
+}
+
 export async function indexesOf(store: Reads, hashes: readonly string[]): Promise<(number | undefined)[]> {
-  return (await store.get(hashes.map(factKey))).map((value) => known(decodeFact(value))?.index);
+  return (await knownUnder(store, hashes)).map((entry) => entry?.index);
 }
 
 type Plain = [index: number, signer: string, sequence: Known["sequence"] | null, successor: number | null];

@@ -13,7 +13,7 @@ import { checksumOf } from "../store/seal.js";
 /** Changing primary data needs a migration. */
 export const PRIMARY_VERSION = 2;
 /** Changing derived data needs only a new number here. */
-export const DERIVED_VERSION = 3;
+export const DERIVED_VERSION = 4;
 
 export const PRIMARY_VERSION_KEY = utf8("V");
 export const CHECKPOINTS = { from: utf8("C"), to: utf8("D") };

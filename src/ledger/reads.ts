@@ -1,5 +1,7 @@
 import type { Support } from "../audit/bundle-format.js";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
+import type { Trust } from "../checkpoint/trust.js";
+import type { Activity } from "../client/api.js";
 import { CounterfoilError, present } from "../errors.js";
 import { joinEntries, TILE_WIDTH, type TileId, tileWidth } from "../merkle/tile.js";
 import type { Proof } from "../merkle/verify.js";
@@ -7,8 +9,10 @@ import { type ChainHead, tokenHash } from "../receipt/control.js";
 import { openKeyToken } from "../receipt/key-token.js";
 import type { Grant } from "../rules/keys.js";
 import type { Finding } from "../rules/rulebook.js";
-import { readStored, type StoredEntry } from "./entries.js";
+import { countActivity } from "./activity.js";
+import { parseStored, readStored, type StoredEntry } from "./entries.js";
 import { bundleOf, supportFor } from "./evidence.js";
+import { knownUnder } from "./facts.js";
 import { listFindings, readFindings } from "./findings.js";
 import type { Log } from "./log.js";
 import { findMatches, firstOf, type Matches, type Search } from "./search.js";
@@ -45,6 +49,10 @@ export class LedgerReads {
   /** The newest checkpoint that meets the trust file's quorum, with its cosignatures. */
   get witnessed(): SignedHead | undefined {
     return this.#witnessing.checkpoint;
+  }
+
+  get trust(): Trust {
+    return this.#witnessing.trust;
   }
 
   get witnesses(): WitnessStatus[] {
@@ -86,6 +94,24 @@ export class LedgerReads {
     }
     const rest = entries.length < indexes.length ? firstOf(indexes, entries.length, search).next : next;
     return { items: await this.#withFindings(entries), next: rest };
+  }
+
+  activity(bounds: readonly number[]): Promise<Activity[]> {
+    return countActivity(this.#log, bounds, this.head.size);
+  }
+
+  /** In its chain. After a fork, the next is the one that was logged first. */
+  async neighbours(index: number): Promise<Record<"previous" | "next", number | undefined>> {
+    const { size } = this.head;
+    const { hash, claims } = parseStored(await this.entry(index, size));
+    if (claims.control) {
+      const [chain, { sequence }] = [this.#log.registry.controlChain(size), claims.control];
+      return { previous: chain[sequence - 1]?.index, next: chain[sequence + 1]?.index };
+    }
+    const link = claims.link?.previous;
+    const [own, previous] = await knownUnder(this.#log.indexes, link ? [hash, link] : [hash]);
+    const inTree = (each = Infinity) => (each < size ? each : undefined);
+    return { previous: inTree(previous?.index), next: inTree(own?.successor) };
   }
 
   findings(from: number, limit: number): Promise<{ items: Finding[]; next: number | undefined }> {

@@ -90,11 +90,9 @@ export class SearchIndex {
 
   /** The matching entries from index `from` up to `to`, in order. It reads a few rows for each block between them. */
   async find(store: Reads, filter: Filter, from: number, to: number): Promise<number[]> {
-    const [first, end] = [Math.floor(from / BLOCK), Math.ceil(to / BLOCK)];
-    // Before any wait, since a commit may move a block to the store meanwhile.
-    const held = [...this.#held].filter(([number]) => number >= first && number < end);
+    const { first, held, end } = this.#between(from, to);
     const inMemory = held.map(([number, block]) => [number, findInBlock(block, filter)] as const);
-    const stored = await findStored(store, filter, first, held[0]?.[0] ?? end);
+    const stored = await findStored(store, filter, first, end);
 
     const indexes = [];
     for (const [number, offsets] of [...stored, ...inMemory]) {
@@ -104,6 +102,38 @@ export class SearchIndex {
       }
     }
     return indexes;
+  }
+
+  /** Each block between two indexes that may hold a time in the period: its times, and who has each of these decisions. */
+  async timesOf(store: Reads, period: Filter, decisions: readonly string[], from: number, to: number) {
+    const { first, held, end } = this.#between(from, to);
+    const inMemory = held.map(([number, { times, postings }]) => ({
+      times: times.slice(0, to - number * BLOCK),
+      decided: decisions.map((decision) => [...(postings.get("decision")?.get(decision) ?? [])]),
+    }));
+    const all = Array.from({ length: end - first }, (_, i) => first + i);
+    const spans = await store.get(all.map((number) => blockKey(TIME_SPANS, number)));
+    const numbers = all.filter((_, i) => overlaps(spans[i], period));
+    const [times = [], ...postings] = await Promise.all(
+      [TIMES, ...decisions.map((decision) => postingsPrefix("decision", decision))].map((prefix) =>
+        store.get(numbers.map((number) => blockKey(prefix, number))),
+      ),
+    );
+    const stored = numbers.map((number, i) => ({
+      times: decodeTimes(times[i]).subarray(0, to - number * BLOCK),
+      decided: postings.map((rows) => decodeOffsets(rows[i] ?? new Uint8Array())),
+    }));
+    return [...stored, ...inMemory];
+  }
+
+  /**
+   * The blocks from `first` up to `end` are in the store, and the rest are `held`.
+   * Call it before any wait, since a commit may move a block to the store meanwhile.
+   */
+  #between(from: number, to: number) {
+    const [first, last] = [Math.floor(from / BLOCK), Math.ceil(to / BLOCK)];
+    const held = [...this.#held].filter(([number]) => number >= first && number < last);
+    return { first, held, end: held[0]?.[0] ?? last };
   }
 }
 
@@ -138,19 +168,17 @@ async function findStored(store: Reads, filter: Filter, first: number, end: numb
       else candidates.delete(number);
     }
   }
-  if (boundsTime(filter)) {
-    await narrow(TIME_SPANS, (offsets, row) => {
-      const { since = -Infinity, until = Infinity } = filter;
-      const overlaps = decodeTimes(row).some(
-        (start, i, bounds) => i % 2 === 0 && start < until && (bounds[i + 1] ?? NaN) >= since,
-      );
-      return overlaps ? offsets : [];
-    });
-  }
+  if (boundsTime(filter)) await narrow(TIME_SPANS, (offsets, row) => (overlaps(row, filter) ? offsets : []));
   for (const prefix of others)
     await narrow(prefix, (offsets, row) => (row ? intersection(offsets, decodeOffsets(row)) : []));
   if (boundsTime(filter)) await narrow(TIMES, (offsets, row) => inPeriod(offsets, decodeTimes(row), filter));
   return candidates;
+}
+
+function overlaps(spans: Uint8Array | undefined, { since = -Infinity, until = Infinity }: Filter): boolean {
+  return decodeTimes(spans).some(
+    (start, i, bounds) => i % 2 === 0 && start < until && (bounds[i + 1] ?? NaN) >= since,
+  );
 }
 
 function intersection(a: Offsets, b: Offsets): number[] {

@@ -30,6 +30,8 @@ export interface WitnessTiming {
 
 export interface WitnessStatus {
   name: string;
+  /** Its verifier key. */
+  key: string;
   /** In "alarm", it says that it holds a checkpoint which this log does not have. */
   state: "unknown" | "ok" | "slow" | "failing" | "alarm";
   /** Of its last cosignature since the ledger started; 0 before that. */
@@ -79,7 +81,15 @@ export class WitnessLink {
       timeoutMs: parts.timing.timeout,
       signal: this.#closed.signal,
     });
-    this.#status = { name: witness.name, state: "unknown", size: 0, time: 0, seconds: 0, failures: 0 };
+    this.#status = {
+      name: witness.name,
+      key: this.key,
+      state: "unknown",
+      size: 0,
+      time: 0,
+      seconds: 0,
+      failures: 0,
+    };
   }
 
   get status(): WitnessStatus {

@@ -58,8 +58,12 @@ export class Witnessing {
     return witnessing;
   }
 
+  get trust(): Trust {
+    return this.#follow();
+  }
+
   get hasQuorum(): boolean {
-    return this.#follow().quorum !== "none";
+    return this.trust.quorum !== "none";
   }
 
   /** The newest checkpoint that meets the quorum, with its cosignatures. */

@@ -29,6 +29,8 @@ export interface Claims {
   /** The hashes of the approval and the decision that it cites. */
   approvalRef?: string | undefined;
   decisionRef?: string | undefined;
+  /** The digest of an action that was put to someone: of an approval, or of a decision that did not allow it. */
+  action?: string | undefined;
   /** Absent if the entry has no place in a chain. */
   link?: Link | undefined;
   /** Of an approval, what it allows. Of a use of one, what was done. */

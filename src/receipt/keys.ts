@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { base64url, hex, utf8 } from "../crypto/bytes.js";
 import { sha256 } from "../crypto/index.js";
 import { CounterfoilError } from "../errors.js";
-import { canonical, isObject, type Json } from "./json.js";
+import { canonical, isObject, type Json, parseJsonText } from "./json.js";
 import { PublicKey, shaped, Time } from "./shape.js";
 import { formatTime, parseTime, type Window } from "./time.js";
 
@@ -43,6 +43,14 @@ export function readJwks(value: Json): PinnedKey[] {
     const { x, kid, ...bounds } = shaped(Jwk, jwk, "the JWK", "usage");
     return { publicKey: x, id: kid, window: readWindow(bounds) };
   });
+}
+
+/** The keys in a text of base64url, hex, a JWK or a JWK Set. Undefined if it is meant as none of those. */
+export function readKeyText(text: string): PinnedKey[] | undefined {
+  const trimmed = text.trim();
+  const publicKey = parseBareKey(trimmed);
+  if (publicKey !== undefined) return [{ publicKey }];
+  return trimmed.startsWith("{") ? readJwks(parseJsonText(trimmed)) : undefined;
 }
 
 export function toJwk({ publicKey, id, window }: Required<PinnedKey>) {

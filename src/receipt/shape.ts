@@ -36,3 +36,9 @@ export function faultOf({ kind, expected, input, message }: v.BaseIssue<unknown>
   if (expected === "never") return "is not a known member";
   return input === undefined ? "is missing" : `must be ${expected}`;
 }
+
+/** A hash as a person gives it, with or without its prefix. Undefined for anything else. */
+export function readHash(text: string): string | undefined {
+  const [, digits] = /^(?:sha256:)?([0-9a-f]{64})$/i.exec(text) ?? [];
+  return digits && `sha256:${digits.toLowerCase()}`;
+}

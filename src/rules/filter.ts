@@ -1,4 +1,5 @@
 import { APPROVAL } from "../receipt/claims.js";
+import { readHash } from "../receipt/shape.js";
 import { roleFor } from "./registry.js";
 import type { Ruled } from "./rulebook.js";
 
@@ -6,6 +7,8 @@ import type { Ruled } from "./rulebook.js";
 
 /** As a rule, the earlier a field stands here, the fewer entries share a value of it. */
 export const FIELDS = [
+  "cites",
+  "action",
   "approval",
   "conversation",
   "approver",
@@ -16,6 +19,9 @@ export const FIELDS = [
   "decision",
   "type",
 ] as const;
+
+/** Those whose values are hashes. */
+const HASH_FIELDS: readonly Field[] = ["cites", "action", "approval"];
 
 export type Field = (typeof FIELDS)[number];
 
@@ -29,8 +35,10 @@ export interface Filter extends Partial<Record<Field, string | undefined>> {
 }
 
 export function facetsOf({ hash, claims, signer }: Omit<Ruled, "index">): Facets {
-  const { type, conversation, approver, tool, policy, decision, time } = claims;
+  const { type, action, conversation, approver, tool, policy, decision, time } = claims;
   return {
+    cites: claims.decisionRef,
+    action,
     approval: type === APPROVAL ? hash : claims.approvalRef,
     conversation,
     approver,
@@ -42,6 +50,13 @@ export function facetsOf({ hash, claims, signer }: Omit<Ruled, "index">): Facets
     type,
     time,
   };
+}
+
+/** The terms of a filter from what a person typed. */
+export function termsFrom(given: Pick<Filter, Field>): Filter {
+  const valueOf = (field: Field, text = given[field]) =>
+    text && HASH_FIELDS.includes(field) ? (readHash(text) ?? text) : text;
+  return Object.fromEntries(FIELDS.map((field) => [field, valueOf(field)]));
 }
 
 /** The fields that a filter names, with their values as facets spell them. */

@@ -24,6 +24,11 @@ export interface KeyStanding extends Grant {
   readonly revokedAt: number | undefined;
 }
 
+/** A grant, and the control entry that ended it, if one has. */
+export interface Tenure extends Grant {
+  readonly end: { index: number; by: "change" | "revocation" } | undefined;
+}
+
 interface KeyRecord {
   /** Oldest first. Adding a key again changes its agents or window, and nothing else. */
   readonly grants: Grant[];
@@ -64,6 +69,20 @@ export class KeyTable {
       const grant = this.grantAt(publicKey, size);
       return grant ? [{ ...grant, revokedAt: revokedAt < size ? revokedAt : undefined }] : [];
     });
+  }
+
+  /** Every grant so far, by key and then by age. */
+  tenures(): Tenure[] {
+    return [...this.#records.values()].flatMap(({ grants, revokedAt }) =>
+      grants.map((grant, i): Tenure => {
+        const next = grants[i + 1];
+        if (next) return { ...grant, end: { index: next.index, by: "change" } };
+        return {
+          ...grant,
+          end: revokedAt === undefined ? undefined : { index: revokedAt, by: "revocation" },
+        };
+      }),
+    );
   }
 
   /** `admin` is absent only for genesis. Changes nothing if it throws. */

@@ -10,6 +10,7 @@ import { boundReplies } from "./bodies.js";
 import { describeError, RETRY_AFTER_MS, sendFailure, statusOf } from "./errors.js";
 import { createServer, type ListenOptions } from "./listen.js";
 import { Metrics } from "./metrics.js";
+import { pageHandler } from "./pages.js";
 import { addReadRoutes } from "./read-routes.js";
 import { sourceOf } from "./refusals.js";
 import { type AddRoute, getRoutes } from "./route.js";
@@ -79,6 +80,7 @@ export async function createApp(ledger: Ledger, options: ServeOptions): Promise<
   addSearchRoutes(get, ledger.reads);
   addTileRoutes(get, ledger.reads);
   addServiceRoutes(get, app, ledger, metrics);
+  app.get("/", { schema: { hide: true } }, pageHandler("ledger"));
   return app;
 }
 

@@ -6,11 +6,14 @@ import type { Gateway } from "../gateway/gateway.js";
 import { MAX_TEXT_BYTES } from "../receipt/json.js";
 import { openKeyToken } from "../receipt/key-token.js";
 import { shaped } from "../receipt/shape.js";
-import { shellWord } from "../rules/mend.js";
 import { createGatewayApp, type GatewayListenOptions } from "./gateway-app.js";
 import { isLoopback, listen, type RunningServer } from "./listen.js";
+import { pageHandler } from "./pages.js";
 import { heavyReads } from "./turns.js";
 import { webhookAt } from "./webhook.js";
+
+/** A browser tries both, so whoever listened on the other could serve it a page that uses the approver's key. */
+const LOCALHOST = ["127.0.0.1", "::1"];
 
 /** The port is 8965 by default. */
 export interface ApproverServeOptions extends GatewayListenOptions {
@@ -79,15 +82,20 @@ export async function serveApprovers(
     handle: ({ caller, id, body }) =>
       desk.reject(caller, id, shaped(api.Rejection, body, "the rejection", "usage").reason),
   });
-  app.get("/", { schema: { hide: true } }, (_request, reply) =>
-    reply
-      .type("text/plain; charset=utf-8")
-      .send(
-        `To answer a request, run this with the link to it:\n\n  counterfoil approve --key FILE --url ${shellWord(url)}\n`,
-      ),
+  // A passkey belongs to a name and not to an address, and a browser keeps a key for one spelling of the host.
+  const isOnLocalhost = !published && !options.tls && LOCALHOST.includes(host);
+  const page = pageHandler("approver");
+  app.get("/", { schema: { hide: true } }, (request, reply) =>
+    isOnLocalhost && request.hostname !== "localhost"
+      ? reply.redirect(`http://localhost:${request.port}/`)
+      : page(request, reply),
   );
 
-  const server = await listen(app, { ...options, port }, "--approver-port or --approver-host");
+  const server = await listen(
+    app,
+    { ...options, port, alsoOn: isOnLocalhost ? LOCALHOST.find((each) => each !== host) : undefined },
+    "--approver-port or --approver-host",
+  );
   const url = published?.href.replace(/\/$/, "") ?? server.url;
   const bound = new URL(server.url);
   hosts.add(bound.host);

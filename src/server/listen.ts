@@ -1,5 +1,6 @@
+import { once } from "node:events";
 import { STATUS_CODES } from "node:http";
-import { type AddressInfo, BlockList, isIPv6, type Socket } from "node:net";
+import { type AddressInfo, BlockList, isIPv6, Server, type Socket } from "node:net";
 import fastify, { type FastifyInstance, type FastifyServerOptions } from "fastify";
 import { CounterfoilError, type Failure, messageOf } from "../errors.js";
 import { statusOf } from "./errors.js";
@@ -69,16 +70,22 @@ export function createServer(listening: ListenOptions, options: FastifyServerOpt
 
 export async function listen(
   app: FastifyInstance,
-  { port, host = "127.0.0.1", tls }: ListenOptions & { port: number },
+  { port, host = "127.0.0.1", tls, alsoOn }: ListenOptions & { port: number; alsoOn?: string | undefined },
   flags = "--port or --host",
 ): Promise<RunningServer> {
   const sockets = new Set<Socket>();
   app.server.on("connection", (socket: Socket) =>
     sockets.add(socket.once("close", () => sockets.delete(socket))),
   );
+  const second = new Server({ noDelay: true }, (socket) => app.server.emit("connection", socket));
+  second.maxConnections = MAX_CONNECTIONS;
   await app.ready();
   try {
     await app.listen({ port, host });
+    if (alsoOn !== undefined)
+      await once(second.listen((app.server.address() as AddressInfo).port, alsoOn), "listening").catch(
+        ifAbsent,
+      );
   } catch (cause) {
     await app.close();
     throw new CounterfoilError("usage", `cannot listen; try another ${flags}: ${messageOf(cause)}`, {
@@ -96,11 +103,16 @@ export async function listen(
         for (const socket of sockets) if (socket.bytesRead === 0) socket.destroy();
       }, 20);
       const deadline = setTimeout(() => app.server.closeAllConnections(), DRAIN_MS);
-      await app.close();
+      await Promise.all([app.close(), new Promise((resolve) => second.close(resolve))]);
       clearInterval(sweep);
       clearTimeout(deadline);
     },
   };
+}
+
+/** A machine need not have both IPv4 and IPv6. */
+function ifAbsent(error: unknown): void {
+  if (!["EADDRNOTAVAIL", "EAFNOSUPPORT"].includes((error as { code?: string }).code ?? "")) throw error;
 }
 
 const UNREADABLE: Record<string, Failure> = {

@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { formatTrust } from "../checkpoint/trust.js";
 import * as api from "../client/api.js";
 import { base64 } from "../crypto/bytes.js";
 import { CounterfoilError, present } from "../errors.js";
@@ -65,6 +66,23 @@ export function addReadRoutes(get: AddRoute, reads: LedgerReads): void {
     access: "public",
     reply: v.object({ keys: v.array(v.object({ kty: v.string(), crv: v.string(), x: v.string() })) }),
     handle: () => ({ keys: reads.gatewayKeys().map(toJwk) }),
+  });
+
+  get({
+    url: "/v1/trust",
+    summary: "The log's key, witnesses and quorum, as the server states them",
+    access: "public",
+    reply: api.TrustReply,
+    handle: () => ({ trust: formatTrust(reads.trust) }),
+  });
+
+  get({
+    url: "/v1/witnesses",
+    summary: "How the ledger is getting on with each witness",
+    access: "reader",
+    isLight: true,
+    reply: api.WitnessesReply,
+    handle: () => ({ items: reads.witnesses.map(({ name, key, state }) => ({ name, key, state })) }),
   });
 
   get({

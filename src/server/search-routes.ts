@@ -56,6 +56,18 @@ export function addSearchRoutes(get: AddRoute, reads: LedgerReads): void {
   });
 
   get({
+    url: "/v1/entries/:index/neighbours",
+    summary: "The indexes of the entries before and after it in its chain",
+    access: "reader",
+    params: v.object({ index: Count }),
+    reply: api.NeighboursReply,
+    async handle({ params }) {
+      const { previous = null, next = null } = await reads.neighbours(params.index);
+      return { previous, next };
+    },
+  });
+
+  get({
     url: "/v1/receipts",
     summary: "A page of the entries that match every filter",
     access: "reader",
@@ -88,7 +100,7 @@ export function addSearchRoutes(get: AddRoute, reads: LedgerReads): void {
     query: Listed,
     reply: api.EntriesReply,
     async handle({ query }) {
-      const items = await reads.provedItems(indexesIn(query.index), query.tree_size);
+      const items = await reads.provedItems(numbersIn("index", query.index), query.tree_size);
       return { items: items.map((item) => ({ ...toWire(item), proof: item.proof })) };
     },
   });
@@ -100,7 +112,7 @@ export function addSearchRoutes(get: AddRoute, reads: LedgerReads): void {
     query: Listed,
     reply: api.SupportReply,
     async handle({ query }) {
-      const { control, cited } = await reads.support(indexesIn(query.index), query.tree_size);
+      const { control, cited } = await reads.support(numbersIn("index", query.index), query.tree_size);
       return { control: [...control], cited: [...cited] };
     },
   });
@@ -110,10 +122,29 @@ export function addSearchRoutes(get: AddRoute, reads: LedgerReads): void {
     summary: "A page of the open findings, oldest first",
     access: "reader",
     query: v.strictObject(paging(MAX_ITEMS)),
-    reply: v.object({ items: api.Findings, next: api.Next }),
+    reply: api.FindingsReply,
     async handle({ query: { cursor, limit = DEFAULT_LIMIT } }) {
       const { items, next } = await reads.findings(placeOf("oldest", cursor) ?? 0, limit);
       return { items, next: cursorOf("oldest", next) };
+    },
+  });
+
+  get({
+    url: "/v1/activity",
+    summary: "How many entries claim a time in each period, by decision",
+    access: "reader",
+    query: v.strictObject({
+      bounds: api.described(
+        v.string(),
+        "Rising Unix milliseconds, with commas. Each period ends at the next.",
+      ),
+    }),
+    reply: api.ActivityReply,
+    async handle({ query }) {
+      const bounds = numbersIn("bounds", query.bounds, api.MAX_PERIODS + 1);
+      if (bounds.length < 2 || bounds.some((bound, i) => bound <= (bounds[i - 1] ?? -1)))
+        throw new CounterfoilError("usage", "bounds must be two or more times, each later than the last");
+      return { periods: await reads.activity(bounds) };
     },
   });
 }
@@ -140,7 +171,7 @@ function searchOf(query: v.InferOutput<typeof ReceiptsQuery>): Search {
 }
 
 function cursorOf(order: Search["order"], place: number | undefined): string | null {
-  return place === undefined ? null : `${order}-${place}`;
+  return place === undefined ? null : api.cursorAt(order, place);
 }
 
 function placeOf(order: Search["order"], cursor: string | undefined): number | undefined {
@@ -150,11 +181,10 @@ function placeOf(order: Search["order"], cursor: string | undefined): number | u
   throw new CounterfoilError("usage", `${quote(cursor)} is not a cursor of a search in the order "${order}"`);
 }
 
-function indexesIn(list: string): number[] {
+function numbersIn(name: string, list: string, max = api.MAX_LISTED): number[] {
   const parts = list.split(",");
-  if (parts.length <= api.MAX_LISTED && parts.every((part) => /^\d{1,15}$/.test(part)))
-    return parts.map(Number);
-  throw new CounterfoilError("usage", `index must be up to ${api.MAX_LISTED} numbers, with commas between`);
+  if (parts.length <= max && parts.every((part) => /^\d{1,15}$/.test(part))) return parts.map(Number);
+  throw new CounterfoilError("usage", `${name} must be up to ${max} numbers, with commas between`);
 }
 
 function toWire({ index, leaf, loggedAt, findings }: Item): v.InferOutput<typeof api.EntryReply> {

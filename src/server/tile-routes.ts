@@ -5,6 +5,7 @@ import * as v from "valibot";
 import { CounterfoilError, quote } from "../errors.js";
 import type { LedgerReads } from "../ledger/reads.js";
 import { parseTilePath } from "../merkle/tile.js";
+import { acceptsGzip } from "./pages.js";
 import { type AddRoute, Bytes } from "./route.js";
 
 const FOREVER = "max-age=31536000, immutable";
@@ -60,8 +61,7 @@ export function addTileRoutes(get: AddRoute, reads: LedgerReads): void {
     async handle({ params, headers }, reply) {
       const bundle = await reads.entryBundle(placeOf(params["*"]));
       reply.headers({ "cache-control": `private, ${FOREVER}`, vary: "accept-encoding" });
-      if (!/\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))/i.test(headers["accept-encoding"] ?? ""))
-        return Buffer.from(bundle);
+      if (!acceptsGzip({ headers })) return Buffer.from(bundle);
       const compressed = await compress(bundle);
       reply.header("content-encoding", "gzip");
       return compressed;

@@ -75,8 +75,11 @@ function claimsOf(type: string, key: KeyReference, fields: JsonObject): Claims {
     claims.approver = optionalString(fields, "approver_id");
     claims.agent ??= textIn(action?.agent_id);
     claims.terms = termsOf(fields);
+    claims.action = claims.terms.digest;
+  } else if (type === DECISION && claims.decision !== "allow") {
+    claims.action = textIn(fields.action_digest);
   } else if (claims.approvalRef !== undefined) {
-    if (type === ACTION || (type === DECISION && claims.decision === "allow")) claims.terms = termsOf(fields);
+    if (type === ACTION || type === DECISION) claims.terms = termsOf(fields);
   }
   return claims;
 }

@@ -1,0 +1,188 @@
+import { useState } from "preact/hooks";
+import { unverifiedHead } from "../../checkpoint/checkpoint.js";
+import { formatTrust } from "../../checkpoint/trust.js";
+import { Transport } from "../../client/transport.js";
+import { present, within } from "../../errors.js";
+import { parseTrust } from "../../verify.js";
+import { download, FileDrop, readSmall } from "../files.js";
+import { useAction } from "../hooks.js";
+import { counted, either } from "../language.js";
+import { Badge, Card, Failure } from "../parts.js";
+import { Text } from "../text.js";
+import { memory, tokenInUse } from "./memory.js";
+import { CONNECTION } from "./session.js";
+
+const t = {
+  title: either("Access and trust", "Acesso e confiança"),
+  token: either("Reader token", "Token de leitura"),
+  tokenWhy: either(
+    "Receipts are private. To read them, paste the token that the log's admin gave you.",
+    "Os recibos são privados. Para lê-los, cole o token que o administrador do registro lhe deu.",
+  ),
+  keep: either("Keep it on this device", "Guardar neste dispositivo"),
+  use: either("Use this token", "Usar este token"),
+  inUse: either("In use", "Em uso"),
+  kept: either("It is kept on this device.", "Está guardado neste dispositivo."),
+  inTab: either("It is kept until this tab is closed.", "Fica guardado até esta aba ser fechada."),
+  forgetToken: either("Forget the token", "Esquecer o token"),
+  trust: either("Trust file", "Arquivo de confiança"),
+  trustWhy: either(
+    "It names the log's key and its witnesses. Get it by a route that the server's operator cannot alter; it is usually called trust.policy.",
+    "Ele indica a chave do registro e as suas testemunhas. Obtenha-o por um caminho que o operador do servidor não possa alterar; em geral se chama trust.policy.",
+  ),
+  choose: either("Choose a trust file", "Escolha um arquivo de confiança"),
+  pinned: either("Pinned", "Fixado"),
+  unpinned: either("Not pinned", "Não fixado"),
+  unpin: either("Unpin", "Desafixar"),
+  served: either(
+    "This page itself comes from the server, which could alter it. For evidence that matters, download a bundle and check it with the offline verifier.",
+    "Esta própria página vem do servidor, que poderia alterá-la. Para evidências importantes, baixe um pacote e confira-o no verificador off-line.",
+  ),
+  memory: either("What this browser remembers", "O que este navegador lembra"),
+  nothing: either("No tree head yet.", "Nenhum topo de árvore ainda."),
+  remembers: (size: number) =>
+    either(
+      `Each visit must extend the tree of ${counted(size, "entry", "entries")} that it last saw of`,
+      `Cada visita precisa estender a última árvore vista, de ${counted(size, "entrada", "entradas")}, do registro`,
+    ),
+  save: either("Save that checkpoint", "Salvar esse checkpoint"),
+  forget: either("Forget it", "Esquecê-lo"),
+  sure: either(
+    "Forget it only if you know that this address now has another log. A rollback up to now could no longer be noticed here.",
+    "Só esqueça se você sabe que este endereço agora tem outro registro. Uma reversão feita até agora não poderia mais ser notada aqui.",
+  ),
+};
+
+interface Changing {
+  onChange: () => void;
+}
+
+export function Access({ onChange, failure }: Changing & { failure: unknown }) {
+  return (
+    <>
+      <h1>{t.title}</h1>
+      {failure !== undefined && <Failure error={failure} />}
+      <div class="columns">
+        <TrustCard onChange={onChange} />
+        <div class="stack">
+          <TokenCard onChange={onChange} />
+          <MemoryCard onChange={onChange} />
+        </div>
+      </div>
+    </>
+  );
+}
+
+export function TokenCard({ onChange }: Changing) {
+  const [[token, setToken], [keep, setKeep]] = [useState(""), useState(false)];
+  const { run, error, isBusy } = useAction();
+  function store(value: string | undefined): void {
+    memory.tabToken.set(keep ? undefined : value);
+    memory.keptToken.set(keep ? value : undefined);
+    setToken("");
+    onChange();
+  }
+  async function use(): Promise<void> {
+    await new Transport({ ...CONNECTION, token: token.trim() }).bytes({
+      path: "v1/witnesses",
+      withToken: true,
+    });
+    store(token.trim());
+  }
+
+  if (tokenInUse() !== undefined) {
+    return (
+      <Card title={t.token} aside={<Badge tone="good">{t.inUse}</Badge>}>
+        <p>{memory.keptToken.get() === undefined ? t.inTab : t.kept}</p>
+        <div class="actions">
+          <button onClick={() => store(undefined)}>{t.forgetToken}</button>
+        </div>
+      </Card>
+    );
+  }
+  return (
+    <Card title={t.token}>
+      <p>{t.tokenWhy}</p>
+      <form class="stack token" onSubmit={(event) => (event.preventDefault(), run(use))}>
+        <input
+          type="password"
+          aria-label={t.token}
+          placeholder="cfr_…"
+          autocomplete="off"
+          required
+          value={token}
+          onInput={({ currentTarget }) => setToken(currentTarget.value)}
+        />
+        <label class="check">
+          <input type="checkbox" checked={keep} onChange={() => setKeep(!keep)} />
+          {t.keep}
+        </label>
+        <div class="actions">
+          <button class="primary" aria-disabled={isBusy}>
+            {t.use}
+          </button>
+        </div>
+      </form>
+      {error !== undefined && <Failure error={error} />}
+    </Card>
+  );
+}
+
+function TrustCard({ onChange }: Changing) {
+  const pinned = memory.trust.get();
+  const { run, error } = useAction();
+  async function pin(file: File): Promise<void> {
+    const text = await readSmall(file);
+    memory.trust.set(formatTrust(within(file.name, () => parseTrust(text))));
+    onChange();
+  }
+  return (
+    <Card
+      title={t.trust}
+      aside={pinned ? <Badge tone="good">{t.pinned}</Badge> : <Badge tone="warn">{t.unpinned}</Badge>}
+    >
+      <p>{t.trustWhy}</p>
+      <FileDrop label={t.choose} onFiles={([file]) => run(() => pin(present(file)))} />
+      {error !== undefined && <Failure error={error} />}
+      {pinned && (
+        <>
+          <Lines>{pinned}</Lines>
+          <div class="actions">
+            <button onClick={() => (memory.trust.set(undefined), onChange())}>{t.unpin}</button>
+          </div>
+        </>
+      )}
+      <p class="small">{t.served}</p>
+    </Card>
+  );
+}
+
+function MemoryCard({ onChange }: Changing) {
+  const note = memory.checkpoint.get();
+  if (note === undefined) return <Card title={t.memory}>{t.nothing}</Card>;
+  const { size, origin } = unverifiedHead(note);
+  return (
+    <Card title={t.memory}>
+      <p>
+        {t.remembers(size)} <Text>{origin}</Text>.
+      </p>
+      <div class="actions">
+        <button onClick={() => download("checkpoint.txt", [note])}>{t.save}</button>
+        <button onClick={() => confirm(t.sure) && (memory.checkpoint.set(undefined), onChange())}>
+          {t.forget}
+        </button>
+      </div>
+    </Card>
+  );
+}
+
+export function Lines({ children: text }: { children: string }) {
+  return (
+    <pre class="well">
+      {text
+        .trimEnd()
+        .split("\n")
+        .map((line) => [<Text key={line}>{line}</Text>, "\n"])}
+    </pre>
+  );
+}

@@ -1,0 +1,194 @@
+import { conclusionsOf, type Contents, LISTED, standingOf, totalOf } from "../../audit/account.js";
+import type { Admitted } from "../../audit/bundle.js";
+import type { Problem, Verdict } from "../../audit/file.js";
+import { ENGLISH } from "../../audit/phrases.js";
+import { base64 } from "../../crypto/bytes.js";
+import { kindOf } from "../../errors.js";
+import type { Entry } from "../../receipt/entry.js";
+import { facetsOf } from "../../rules/filter.js";
+import type { ProvedConflict } from "../../verify.js";
+import { Fields } from "../fields.js";
+import { Icon, type Tone } from "../icons.js";
+import { counted, either, number } from "../language.js";
+import { Detail, Finding, Notice, Row } from "../parts.js";
+import { Sentence } from "../sentence.js";
+import { Text } from "../text.js";
+import { CODES, common } from "../words.js";
+import type { Checked } from "./check.js";
+import { PORTUGUESE } from "./phrases.js";
+
+const t = {
+  established: either("This establishes that", "Isto estabelece que"),
+  open: either("It does not establish", "Isto não estabelece"),
+  notes: either("Note", "Observação"),
+  entries: (total: number) =>
+    either(counted(total, "entry", "entries"), counted(total, "entrada", "entradas")),
+  receipts: (total: number) =>
+    either(counted(total, "receipt", "receipts"), counted(total, "recibo", "recibos")),
+  holds: either("What it holds", "O que contém"),
+  cites: either("What that cites", "O que é citado"),
+  more: (total: number) => either(`and ${number(total)} more`, `e mais ${number(total)}`),
+  needs: either(
+    "A bundle needs its own log's trust file. Loose receipts need their gateway's key.",
+    "Um pacote exige o arquivo de confiança do seu próprio registro. Recibos avulsos exigem a chave do gateway.",
+  ),
+  misbehaviour: either("Misbehaviour proved", "Fraude comprovada"),
+  forked: either(
+    "The log's key signed these trees, and no one history has them. Its operator has shown two histories, or has lost control of the key.",
+    "A chave do registro assinou estas árvores, e nenhuma história única contém as duas. O operador mostrou duas histórias, ou perdeu o controle da chave.",
+  ),
+  log: either("Log", "Registro"),
+};
+
+const STANDINGS: Record<ReturnType<typeof standingOf>, [Tone, string]> = {
+  verified: ["good", either("Verified", "Verificado")],
+  findings: ["warn", either("Verified, with findings", "Verificado, com achados")],
+  false: ["bad", either("Failed", "Reprovado")],
+  unchecked: ["warn", either("Could not check", "Não foi possível conferir")],
+};
+
+export function Result({ name, verdict, contents }: Checked) {
+  const [tone, title] = STANDINGS[standingOf(verdict)];
+  return (
+    <section class="card">
+      <div class={`verdict ${tone}`} role="alert">
+        <Icon name={tone} />
+        <div>
+          <h2>{"conflict" in verdict ? t.misbehaviour : title}</h2>
+          <p class="sentence">
+            <Text>{name}</Text>
+            {"bundle" in verdict && ` · ${t.entries(contents.counts.receipt)}`}
+            {"receipts" in verdict && ` · ${t.receipts(totalOf(verdict.receipts))}`}
+          </p>
+        </div>
+      </div>
+      {"problems" in verdict ? (
+        <Problems problems={verdict.problems} />
+      ) : "conflict" in verdict ? (
+        <Conflict {...verdict.conflict} />
+      ) : (
+        <Sound verdict={verdict} contents={contents} />
+      )}
+    </section>
+  );
+}
+
+function More({ total }: { total: number }) {
+  return total > LISTED ? <p class="quiet">{t.more(total - LISTED)}</p> : null;
+}
+
+function Problems({ problems }: { problems: Problem[] }) {
+  // What makes the file false must not be among those that are left out.
+  const worstFirst = problems.toSorted((a, b) => kindOf(a.code).localeCompare(kindOf(b.code)));
+  return (
+    <>
+      {worstFirst.slice(0, LISTED).map(({ line, code, message }, i) => {
+        const isFalse = kindOf(code) === "false";
+        const headline = CODES[code] ?? (isFalse ? common.isFalse : common.unchecked);
+        return (
+          <Notice
+            key={i}
+            tone={isFalse ? "bad" : "warn"}
+            title={line === undefined ? headline : `${common.line} ${line}: ${headline}`}
+          >
+            {code === "no_trusted_key" && <p>{t.needs}</p>}
+            <Detail code={code} message={message} />
+          </Notice>
+        );
+      })}
+      <More total={problems.length} />
+    </>
+  );
+}
+
+function Conflict({ older, newer }: ProvedConflict) {
+  return (
+    <>
+      <p>{t.forked}</p>
+      <dl class="rows">
+        <Row label={t.log}>
+          <Text>{older.origin}</Text>
+        </Row>
+        {[...new Set([older, newer])].map(({ size, root }, i) => (
+          <Row key={i} label={t.entries(size)}>
+            <code>{base64.encode(root)}</code>
+          </Row>
+        ))}
+      </dl>
+    </>
+  );
+}
+
+function Sound({
+  verdict,
+  contents,
+}: {
+  verdict: Exclude<Verdict, { problems: unknown } | { conflict: unknown }>;
+  contents: Contents;
+}) {
+  const { established, open } = conclusionsOf(verdict, contents, either(ENGLISH, PORTUGUESE));
+  const findings = "bundle" in verdict ? verdict.bundle.findings : [];
+  const { kept, counts, last, notes } = contents;
+  const lone: Entry | undefined =
+    "proof" in verdict || ("receipts" in verdict && totalOf(verdict.receipts) === 1) ? last : undefined;
+  return (
+    <>
+      {findings.slice(0, LISTED).map(({ index, ...finding }, i) => (
+        <Finding key={i} {...finding}>{`${common.entry} ${index}: `}</Finding>
+      ))}
+      <More total={findings.length} />
+      <div class="inputs">
+        <Statements title={t.established} items={established} />
+        <Statements title={t.open} items={open} />
+      </div>
+      {notes.size > 0 && <Statements title={t.notes} items={[...notes]} />}
+      {lone && <Fields receipt={lone.receipt} />}
+      <Entries title={t.holds} entries={kept.receipt} total={counts.receipt} isOpen={counts.receipt === 1} />
+      <Entries title={t.cites} entries={kept.cited} total={counts.cited} isOpen={false} />
+    </>
+  );
+}
+
+function Statements({ title, items }: { title: string; items: string[] }) {
+  return (
+    <section>
+      <h3>{title}</h3>
+      <ul class="statements" aria-label={title}>
+        {items.map((item, i) => (
+          <li key={i} class="sentence">
+            <Text>{item}</Text>
+          </li>
+        ))}
+      </ul>
+    </section>
+  );
+}
+
+function Entries({
+  title,
+  entries,
+  total,
+  isOpen,
+}: {
+  title: string;
+  entries: Admitted[];
+  total: number;
+  isOpen: boolean;
+}) {
+  if (total === 0) return null;
+  return (
+    <section>
+      <h3>{title}</h3>
+      {entries.map(({ index, entry, signer }) => (
+        <details key={index} class="held" open={isOpen}>
+          <summary>
+            {common.entry} {index}:{" "}
+            <Sentence receipt={entry.receipt} facets={facetsOf({ ...entry, signer })} />
+          </summary>
+          <Fields receipt={entry.receipt} />
+        </details>
+      ))}
+      <More total={total} />
+    </section>
+  );
+}
