@@ -27,7 +27,10 @@ export default {
         from: { path: inside([folder]) },
         to: {
           path: "^src/",
-          pathNot: [inside([folder, ...layers.slice(i + 1).flat()]), "^src/(errors|version)\\.ts$"],
+          pathNot: [
+            inside([folder, ...layers.slice(i + 1).flat()]),
+            `^src/(errors|version${folder === "web" ? "|verify" : ""})\\.ts$`,
+          ],
         },
       })),
     ),

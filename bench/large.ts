@@ -9,6 +9,7 @@ import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { pathsIn } from "../src/ledger/paths.js";
 import { drive, quantile, request } from "./load.js";
+import { timePages } from "./pages.js";
 import { CLI, megabytesOf, serve } from "./server.js";
 import { Gateways, TOOLS } from "./workload.js";
 
@@ -23,6 +24,8 @@ const scratch = options.keep ?? mkdtempSync(join(tmpdir(), "counterfoil-bench-")
 const dir = join(scratch, "ledger");
 if (!existsSync(dir)) await fill();
 
+const token = readFileSync(pathsIn(dir).readerToken, "utf8").trim();
+
 const opening = performance.now();
 const server = await serve(dir);
 try {
@@ -32,6 +35,7 @@ try {
     `Start-up: ${Math.round(performance.now() - opening)} ms. On disk: ${Math.round(bytes / RECEIPTS)} bytes a receipt.`,
   );
   await queries();
+  await timePages({ url: server.url, dir, token, scratch, receipts: RECEIPTS, timeOf });
   await commands();
   console.log(`The server's memory at the end: ${megabytesOf(server.pid)} MB`);
   await server.stop();
@@ -69,7 +73,6 @@ async function fill(): Promise<void> {
 
 /** Each is asked 200 times with other values, one at a time, of a server that has just started. */
 async function queries(): Promise<void> {
-  const token = readFileSync(pathsIn(dir).readerToken, "utf8").trim();
   const agent = () => `agent=travel-agent-${randomInt(64)}`;
   const period = (calls: number, from = randomInt(RECEIPTS)) =>
     `since=${timeOf(from)}&until=${timeOf(from + calls)}`;

@@ -14,7 +14,7 @@ import {
 } from "../src/index.js";
 import { findMatches } from "../src/ledger/search.js";
 import type { Log } from "../src/ledger/log.js";
-import { act, approve, approver, decide } from "./support/approvals.js";
+import { act, approve, approver, decide, REFUND } from "./support/approvals.js";
 import { startLedger } from "./support/ledger.js";
 import { addKey, at, bytesOf, call, chainOf, range, testKey } from "./support/receipts.js";
 import { has, parse, withLedger } from "./support/work.js";
@@ -40,7 +40,7 @@ async function foundBy(client: LedgerClient, query: Query): Promise<Found[]> {
   return all;
 }
 
-test("every query gives what a full scan gives, before and after a restart", async () => {
+test("every query and every count of activity gives what a full scan gives, before and after a restart", async () => {
   let now = START;
   const wrap = () => ({ now: () => now + 1e12 });
   let running = await startLedger({ wrap });
@@ -55,8 +55,10 @@ test("every query gives what a full scan gives, before and after a restart", asy
     agent_id: some("a", "a=b", "gateway", "ação"),
     tool_name: some("refund", "book", ""),
     policy_id: some("p1", "p2"),
-    decision: some("allow", "deny"),
+    decision: some("allow", "ask", "deny", "defer"),
     parent_approval_ref: some(...approvals.map(digest)),
+    decision_ref: some(digest(1), digest(2)),
+    action_digest: some(digest(3), digest(REFUND)),
   });
   const receipts = await Promise.all(
     fc.sample(fields, 3400).map((each, i) => {
@@ -93,6 +95,11 @@ test("every query gives what a full scan gives, before and after a restart", asy
       conversation: r.conversation_id,
       approver: r.approver_id,
       approval: isApproval ? digest(r) : r.parent_approval_ref,
+      cites: r.decision_ref,
+      action:
+        isApproval || (r.type === "agent.decision.v1" && r.decision !== "allow")
+          ? r.action_digest
+          : undefined,
     };
     return { index, values, loggedAt, time: Date.parse(r.approved_at ?? r.timestamp ?? "") };
   });
@@ -148,7 +155,21 @@ test("every query gives what a full scan gives, before and after a restart", asy
     expect(found).toEqual(order === "oldest" ? expected : expected.reverse());
     if (found.length > 0) nonEmpty++;
   });
+  const minutes = fc.uniqueArray(fc.integer({ min: -5, max: 3405 }), { minLength: 2, maxLength: 12 });
+  const counts = fc.asyncProperty(minutes, async (unsorted) => {
+    const bounds = unsorted.sort((a, b) => a - b).map(iso);
+    const periods = bounds.slice(1).map((until, i) => {
+      const inside = rows.filter(({ time }) => within(time, bounds[i], until));
+      const [allow = 0, ask = 0, deny = 0] = ["allow", "ask", "deny"].map(
+        (decision) => inside.filter(({ values }) => values.decision === decision).length,
+      );
+      return { allow, ask, deny, other: inside.length - allow - ask - deny };
+    });
+    const reply = await running.get(`/v1/activity?bounds=${bounds.map((bound) => Date.parse(bound)).join()}`);
+    expect(await reply.json()).toEqual({ periods });
+  });
   await fc.assert(agrees);
+  await fc.assert(counts, { numRuns: 40 });
   await running.stop();
   running = await startLedger({ dir: running.dir, wrap });
   await fc.assert(agrees, { seed: 1, numRuns: 150 });

@@ -121,7 +121,10 @@ async function serveUntil(stopped: Promise<void>, options: ServeOptions): Promis
         [
           ["agent", `${facts.agent}, which needs ${agentFile}`],
           ["policy", policyId],
-          ["approvers", `counterfoil approve --url ${shellWord(approvers.url)} --key FILE`],
+          [
+            "approvers",
+            `${approvers.url} in a browser, or counterfoil approve --url ${shellWord(approvers.url)} --key FILE`,
+          ],
         ],
         "  ",
       ),

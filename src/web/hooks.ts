@@ -59,6 +59,14 @@ export function useAction() {
   return { ...state, run };
 }
 
+/** A form's handler. No form here is ever sent anywhere. */
+export function submitted(handle: (form: HTMLFormElement, by: HTMLElement | null) => void) {
+  return (event: SubmitEvent): void => {
+    event.preventDefault();
+    handle(event.currentTarget as HTMLFormElement, event.submitter);
+  };
+}
+
 export function useNow(): number {
   const [, tick] = useState(0);
   useEffect(() => {

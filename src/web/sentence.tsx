@@ -169,7 +169,7 @@ function ofControl(control: Control): ComponentChildren {
 
 export const DECISIONS: Record<"allow" | "ask" | "deny", [Tone, string]> = {
   allow: ["good", either("Allowed", "Permitido")],
-  ask: ["warn", either("Asked", "Consultado")],
+  ask: ["warn", either("Asked", "Pediu aprovação")],
   deny: ["bad", either("Denied", "Negado")],
 };
 

@@ -27,7 +27,9 @@ test.each([
   writeFileSync(join(cwd, "package.json"), '{"private": true, "type": "module"}');
   await succeed("npm", ["install", await source(), "@types/node@20"], cwd);
 
-  await serveIn(cwd, ["--port", "0"], [join(cwd, "node_modules/.bin/counterfoil")]);
+  const command = join(cwd, "node_modules/.bin/counterfoil");
+  expect((await fetch((await serveIn(cwd, ["--port", "0"], [command])).url)).status).toBe(200);
+  await succeed(command, ["verify", "--page", "verifier.html"], cwd);
   expect(await succeed("sh", ["-e", "-c", at(codeBlocks("README.md", "sh"), 1)], cwd)).toContain(
     "VERIFIED evidence.json",
   );

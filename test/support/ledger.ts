@@ -63,7 +63,11 @@ export async function startLedger({
   const get = (path: string, bearer: string | null = token) =>
     fetch(url + path, { headers: bearer === null ? {} : { authorization: `Bearer ${bearer}` } });
   const post = (body: string | Uint8Array, type = "application/json", query = "") =>
-    fetch(`${url}/v1/receipts${query}`, { method: "POST", body, headers: { "content-type": type } });
+    fetch(`${url}/v1/receipts${query}`, {
+      method: "POST",
+      body: Buffer.from(body),
+      headers: { "content-type": type },
+    });
   return {
     dir,
     paths,

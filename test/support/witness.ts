@@ -44,7 +44,7 @@ export async function startWitness(
 }
 
 export async function submit(url: string, body: string | Uint8Array) {
-  const response = await fetch(`${url}/add-checkpoint`, { method: "POST", body });
+  const response = await fetch(`${url}/add-checkpoint`, { method: "POST", body: Buffer.from(body) });
   return { status: response.status, text: await response.text(), type: response.headers.get("content-type") };
 }
 

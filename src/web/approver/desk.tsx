@@ -1,5 +1,6 @@
 import { useMemo, useState } from "preact/hooks";
 import type { ShownRequest } from "../../client/approver.js";
+import type { RequestStatus } from "../../client/gateway-api.js";
 import type { Signer } from "../../crypto/index.js";
 import { CounterfoilError } from "../../errors.js";
 import { useFragment, useLoad, useTitle } from "../hooks.js";
@@ -54,7 +55,11 @@ interface RequestsProps {
 
 function Requests({ board, own, signer, isLoaded, isLinked, error }: RequestsProps) {
   const [, setChanges] = useState(0);
-  const redraw = () => setChanges((count) => count + 1);
+  function change(step: () => void): void {
+    step();
+    setChanges((count) => count + 1);
+  }
+  const show = (status: RequestStatus) => change(() => board.update(status));
   useTitle(board.pending > 0 ? `(${board.pending}) ${t.title}` : t.title);
 
   // An open page is not enough to approve: a locked key is unlocked anew each time.
@@ -71,12 +76,8 @@ function Requests({ board, own, signer, isLoaded, isLinked, error }: RequestsPro
         <Request
           key={request.id}
           request={request}
-          onApprove={(shown) => approve(shown).then((status) => (board.update(status), redraw()))}
-          onReject={(reason) =>
-            gatewayAs(signer)
-              .reject(request.id, reason)
-              .then((status) => (board.update(status), redraw()))
-          }
+          onApprove={(shown) => approve(shown).then(show)}
+          onReject={(reason) => gatewayAs(signer).reject(request.id, reason).then(show)}
         />
       ))}
       {error !== undefined ? (
@@ -100,10 +101,10 @@ function Requests({ board, own, signer, isLoaded, isLinked, error }: RequestsPro
         ) : (
           <>
             {board.open >= board.room && board.pending > board.open && (
-              <button onClick={() => ((board.room += AT_ONCE), redraw())}>{t.more}</button>
+              <button onClick={() => change(() => (board.room += AT_ONCE))}>{t.more}</button>
             )}
             {board.shown.size > board.open && (
-              <button onClick={() => (board.clearAnswered(), redraw())}>{t.clear}</button>
+              <button onClick={() => change(() => board.clearAnswered())}>{t.clear}</button>
             )}
           </>
         )}

@@ -5,7 +5,7 @@ import { messageOf } from "../../errors.js";
 import { Name } from "../../receipt/control.js";
 import { shaped } from "../../receipt/shape.js";
 import { registerCommand } from "../../rules/mend.js";
-import { useAction, useTitle } from "../hooks.js";
+import { submitted, useAction, useTitle } from "../hooks.js";
 import { Icon } from "../icons.js";
 import { either, lookUp } from "../language.js";
 import { Copyable, Detail, Failure, Loading, Notice } from "../parts.js";
@@ -106,13 +106,7 @@ export function Enrol({ onKey }: { onKey: (made: { key: StoredKey; signer: Signe
     onKey(made);
   }
   return (
-    <form
-      class="card"
-      onSubmit={(event) => {
-        event.preventDefault();
-        run(() => create(event.submitter?.id === "passkey"));
-      }}
-    >
+    <form class="card" onSubmit={submitted((_, by) => run(() => create(by?.id === "passkey")))}>
       <h1>{t.enrol}</h1>
       <p>{t.why}</p>
       <label>

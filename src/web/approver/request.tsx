@@ -3,7 +3,7 @@ import type { Shown, ShownRequest } from "../../client/approver.js";
 import type { RequestStatus } from "../../client/gateway-api.js";
 import { present, printableJson } from "../../errors.js";
 import { parseTime } from "../../receipt/time.js";
-import { useAction } from "../hooks.js";
+import { submitted, useAction } from "../hooks.js";
 import type { Tone } from "../icons.js";
 import { either } from "../language.js";
 import { Copyable, Notice, Row } from "../parts.js";
@@ -187,7 +187,7 @@ function Answer({
           )}
         </div>
       ) : (
-        <form class="stack" onSubmit={(event) => (event.preventDefault(), run(() => onReject(reason)))}>
+        <form class="stack" onSubmit={submitted(() => run(() => onReject(reason)))}>
           <label>
             <span>{t.reason}</span>
             <input

@@ -5,7 +5,7 @@ import { Transport } from "../../client/transport.js";
 import { present, within } from "../../errors.js";
 import { parseTrust } from "../../verify.js";
 import { download, FileDrop, readSmall } from "../files.js";
-import { useAction } from "../hooks.js";
+import { submitted, useAction } from "../hooks.js";
 import { counted, either } from "../language.js";
 import { Badge, Card, Failure } from "../parts.js";
 import { Text } from "../text.js";
@@ -57,6 +57,11 @@ interface Changing {
   onChange: () => void;
 }
 
+function forget(slot: typeof memory.trust, onChange: () => void): void {
+  slot.set(undefined);
+  onChange();
+}
+
 export function Access({ onChange, failure }: Changing & { failure: unknown }) {
   return (
     <>
@@ -103,7 +108,7 @@ export function TokenCard({ onChange }: Changing) {
   return (
     <Card title={t.token}>
       <p>{t.tokenWhy}</p>
-      <form class="stack token" onSubmit={(event) => (event.preventDefault(), run(use))}>
+      <form class="stack token" onSubmit={submitted(() => run(use))}>
         <input
           type="password"
           aria-label={t.token}
@@ -148,7 +153,7 @@ function TrustCard({ onChange }: Changing) {
         <>
           <Lines>{pinned}</Lines>
           <div class="actions">
-            <button onClick={() => (memory.trust.set(undefined), onChange())}>{t.unpin}</button>
+            <button onClick={() => forget(memory.trust, onChange)}>{t.unpin}</button>
           </div>
         </>
       )}
@@ -168,9 +173,7 @@ function MemoryCard({ onChange }: Changing) {
       </p>
       <div class="actions">
         <button onClick={() => download("checkpoint.txt", [note])}>{t.save}</button>
-        <button onClick={() => confirm(t.sure) && (memory.checkpoint.set(undefined), onChange())}>
-          {t.forget}
-        </button>
+        <button onClick={() => confirm(t.sure) && forget(memory.checkpoint, onChange)}>{t.forget}</button>
       </div>
     </Card>
   );

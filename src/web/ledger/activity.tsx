@@ -157,7 +157,9 @@ function Chart({ periods }: { periods: Period[] }) {
                     <i key={kind} class={kind} style={{ height: `${(period[kind] / scale) * 100}%` }} />
                   ),
               )}
-              {i % labelled === Math.floor(labelled / 2) && <span>{period.label}</span>}
+              {i % labelled === Math.floor(labelled / 2) && (
+                <span class={Math.floor(i / labelled) % 2 ? "minor" : undefined}>{period.label}</span>
+              )}
             </a>
           ))}
         </div>

@@ -1,5 +1,7 @@
+import type { ComponentChildren } from "preact";
 import { DECISIONS } from "../../client/api.js";
 import { formatTime, parseTime } from "../../receipt/time.js";
+import { submitted } from "../hooks.js";
 import { either } from "../language.js";
 import { FILTERS, TIMES } from "./query.js";
 import { linkTo } from "./routes.js";
@@ -12,13 +14,13 @@ const LABELS: Record<Name, string> = {
   decision: either("Decision", "Decisão"),
   conversation: either("Conversation", "Conversa"),
   since: either("From", "De"),
-  until: either("Before", "Antes de"),
+  until: either("To", "Até"),
   signer: either("Signer", "Signatário"),
   approver: either("Approver", "Aprovador"),
   policy: either("Policy", "Política"),
   type: either("Kind of entry", "Tipo de entrada"),
   logged_since: either("Logged from", "Registrada desde"),
-  logged_until: either("Logged before", "Registrada antes de"),
+  logged_until: either("Logged up to", "Registrada até"),
   approval: either("Hash of an approval", "Hash de uma aprovação"),
   cites: either("Hash of the decision cited", "Hash da decisão citada"),
   action: either("Fingerprint of an action", "Impressão digital de uma ação"),
@@ -33,6 +35,7 @@ const t = {
   clear: either("Clear", "Limpar"),
   newest: either("Newest first", "Mais recentes primeiro"),
   oldest: either("Oldest first", "Mais antigas primeiro"),
+  clock: either("Time of day, if not the whole day", "Horário, se não for o dia inteiro"),
   exact: either(
     "Values must match exactly. Times are in",
     "Os valores precisam ser exatos. Os horários estão em",
@@ -42,13 +45,14 @@ const t = {
 /** `onRepeat` is for a search that leaves the address as it is. */
 export function Filters({ params, onRepeat }: { params: URLSearchParams; onRepeat: () => void }) {
   function submit(form: HTMLFormElement): void {
+    const inputOf = (name: string) => form.elements.namedItem(name) as HTMLInputElement | null;
     const values = NAMES.map((name): [string, string | undefined] => {
-      const input = form.elements.namedItem(name) as HTMLInputElement;
-      // A field cannot hold every value of a link, such as one with a line break.
-      if (name !== "order" && input.dataset.edited === undefined)
+      const [input, clock] = [inputOf(name), inputOf(`${name}-clock`)];
+      // A field cannot hold every value of a link, such as a line break or a fraction of a minute.
+      if ((input?.dataset.edited ?? clock?.dataset.edited) === undefined)
         return [name, params.get(name) ?? undefined];
-      if (input.value === "") return [name, undefined];
-      return [name, isTime(name) ? formatTime(new Date(input.value).getTime()) : input.value];
+      if (!input?.value) return [name, undefined];
+      return [name, clock ? instantOf(name, input.value, clock.value) : input.value];
     });
     const before = location.hash;
     location.hash = linkTo("search", Object.fromEntries(values));
@@ -57,10 +61,7 @@ export function Filters({ params, onRepeat }: { params: URLSearchParams; onRepea
   const fields = (names: Name[]) => (
     <div class="filters">
       {names.map((name) => (
-        <label key={name}>
-          <span>{LABELS[name]}</span>
-          <Field name={name} value={params.get(name) ?? ""} />
-        </label>
+        <Field key={name} name={name} value={params.get(name) ?? ""} />
       ))}
     </div>
   );
@@ -70,7 +71,7 @@ export function Filters({ params, onRepeat }: { params: URLSearchParams; onRepea
       class="card"
       role="search"
       onInput={({ target }) => ((target as HTMLElement).dataset.edited = "")}
-      onSubmit={(event) => (event.preventDefault(), submit(event.currentTarget))}
+      onSubmit={submitted(submit)}
     >
       {fields(COMMON)}
       <details open={RARE.some((name) => params.has(name))}>
@@ -97,39 +98,48 @@ export function Filters({ params, onRepeat }: { params: URLSearchParams; onRepea
   );
 }
 
-function isTime(name: string): boolean {
-  return TIMES.some((each) => each === name);
-}
-
 function Field({ name, value }: { name: Name; value: string }) {
+  const labelled = (control: ComponentChildren) => (
+    <label>
+      <span>{LABELS[name]}</span>
+      {control}
+    </label>
+  );
   if (name === "order") {
-    return (
+    return labelled(
       <select name={name}>
         <option value="">{t.newest}</option>
         <option value="oldest" selected={value === "oldest"}>
           {t.oldest}
         </option>
-      </select>
+      </select>,
     );
   }
-  if (isTime(name))
-    return <input name={name} type="datetime-local" max="9999-12-31T00:00" defaultValue={wallClock(value)} />;
-  const list = name === "decision" ? "decisions" : undefined;
-  return (
-    <input
-      name={name}
-      type="text"
-      defaultValue={value}
-      list={list}
-      autocapitalize="none"
-      spellcheck={false}
-    />
-  );
+  if (TIMES.some((each) => each === name)) {
+    const [day, clock] = wallClock(name, value);
+    return (
+      <div class="instant" role="group" aria-label={LABELS[name]}>
+        {labelled(<input name={name} type="date" max="9999-12-30" defaultValue={day} />)}
+        <input name={`${name}-clock`} type="time" aria-label={t.clock} title={t.clock} defaultValue={clock} />
+      </div>
+    );
+  }
+  const props = { name, defaultValue: value, autocapitalize: "none", spellcheck: false } as const;
+  return labelled(<input {...props} list={name === "decision" ? "decisions" : undefined} />);
 }
 
-/** An instant as a field shows it: in the reader's zone, to the minute. */
-function wallClock(text: string): string {
+// As on the command line, a period that ends with a date includes that whole day. Both are in the reader's zone.
+
+function instantOf(name: Name, day: string, clock: string): string {
+  const isDayEnd = name.endsWith("until") && clock === "";
+  return formatTime(new Date(`${day}T${isDayEnd ? "24:00" : clock || "00:00"}`).getTime());
+}
+
+function wallClock(name: Name, text: string): [day: string, clock: string] {
   const time = parseTime(text);
-  if (time === undefined) return "";
-  return new Date(time - new Date(time).getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+  if (time === undefined) return ["", ""];
+  const local = (at: number) => new Date(at - new Date(at).getTimezoneOffset() * 60_000).toISOString();
+  const clock = local(time).slice(11, 16);
+  if (clock !== "00:00") return [local(time).slice(0, 10), clock];
+  return [local(name.endsWith("until") ? time - 60_000 : time).slice(0, 10), ""];
 }

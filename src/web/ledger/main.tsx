@@ -24,7 +24,7 @@ const TABS = {
   search: either("Search", "Busca"),
   findings: either("Findings", "Achados"),
   keys: either("Keys", "Chaves"),
-  access: either("Access and trust", "Acesso e confiança"),
+  access: either("Access", "Acesso"),
 };
 
 const t = {
@@ -80,7 +80,7 @@ function App() {
           ))}
         </nav>
       </Header>
-      {alarm && <Alarm alarm={alarm} onDismiss={() => (dismiss(), reopen())} />}
+      {alarm && <Alarm alarm={alarm} onDismiss={dismiss} />}
       <aside class={isPinned ? "strip plain" : "strip warn"}>
         <Icon name={isPinned ? "key" : "warn"} />
         <p>

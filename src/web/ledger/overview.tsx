@@ -103,32 +103,32 @@ export function Overview({ head, range, onToken }: OverviewProps) {
       <div class="columns">
         <div class="stack">
           <Witnesses cosigned={cosigned} />
-          <Card title={t.head}>
-            <dl class="rows">
-              <Row label={t.size}>{number(head.size)}</Row>
-              <Row label={t.root}>
-                <code>{base64.encode(head.root)}</code>
-              </Row>
-              <Row label={t.signedAt}>
-                <Time at={time} />
-              </Row>
-            </dl>
-            <details>
-              <summary>{t.note}</summary>
-              <Lines>{head.note}</Lines>
-            </details>
-          </Card>
+          {hasToken && (
+            <Card
+              title={t.findings}
+              aside={open && open.items.length > LISTED && <a href={linkTo("findings")}>{t.seeAll}</a>}
+            >
+              <Awaited of={findings}>
+                {({ items }) => <FindingList findings={items.slice(0, LISTED)} />}
+              </Awaited>
+            </Card>
+          )}
         </div>
-        {hasToken && (
-          <Card
-            title={t.findings}
-            aside={open && open.items.length > LISTED && <a href={linkTo("findings")}>{t.seeAll}</a>}
-          >
-            <Awaited of={findings}>
-              {({ items }) => <FindingList findings={items.slice(0, LISTED)} />}
-            </Awaited>
-          </Card>
-        )}
+        <Card title={t.head}>
+          <dl class="rows">
+            <Row label={t.size}>{number(head.size)}</Row>
+            <Row label={t.root}>
+              <code>{base64.encode(head.root)}</code>
+            </Row>
+            <Row label={t.signedAt}>
+              <Time at={time} />
+            </Row>
+          </dl>
+          <details>
+            <summary>{t.note}</summary>
+            <Lines>{head.note}</Lines>
+          </details>
+        </Card>
       </div>
     </>
   );

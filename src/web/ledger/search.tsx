@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import { readHash } from "../../receipt/shape.js";
 import type { Found } from "../../verify.js";
+import { submitted } from "../hooks.js";
 import { CLOCK, counted, dates, DAY, either } from "../language.js";
 import { Awaited, Badge, Empty } from "../parts.js";
 import { DecisionBadge, Sentence } from "../sentence.js";
@@ -84,7 +85,7 @@ function Jump() {
   const [text, setText] = useState("");
   const open = () => (location.hash = entryLink(readHash(text.trim()) ?? text.trim()));
   return (
-    <form class="actions" onSubmit={(event) => (event.preventDefault(), open())}>
+    <form class="actions" onSubmit={submitted(open)}>
       <input
         class="jump"
         aria-label={t.which}

@@ -4,7 +4,6 @@ import type { Problem, Verdict } from "../../audit/file.js";
 import { ENGLISH } from "../../audit/phrases.js";
 import { base64 } from "../../crypto/bytes.js";
 import { kindOf } from "../../errors.js";
-import type { Entry } from "../../receipt/entry.js";
 import { facetsOf } from "../../rules/filter.js";
 import type { ProvedConflict } from "../../verify.js";
 import { Fields } from "../fields.js";
@@ -51,7 +50,7 @@ export function Result({ name, verdict, contents }: Checked) {
   const [tone, title] = STANDINGS[standingOf(verdict)];
   return (
     <section class="card">
-      <div class={`verdict ${tone}`} role="alert">
+      <div class={`verdict ${tone}`} role="alert" ref={reveal}>
         <Icon name={tone} />
         <div>
           <h2>{"conflict" in verdict ? t.misbehaviour : title}</h2>
@@ -71,6 +70,11 @@ export function Result({ name, verdict, contents }: Checked) {
       )}
     </section>
   );
+}
+
+/** On a phone, the verdict is below the screen. */
+function reveal(verdict: HTMLElement | null): void {
+  if (verdict === document.querySelector(".verdict")) verdict?.scrollIntoView({ block: "nearest" });
 }
 
 function More({ total }: { total: number }) {
@@ -129,7 +133,7 @@ function Sound({
   const { established, open } = conclusionsOf(verdict, contents, either(ENGLISH, PORTUGUESE));
   const findings = "bundle" in verdict ? verdict.bundle.findings : [];
   const { kept, counts, last, notes } = contents;
-  const lone: Entry | undefined =
+  const lone =
     "proof" in verdict || ("receipts" in verdict && totalOf(verdict.receipts) === 1) ? last : undefined;
   return (
     <>
