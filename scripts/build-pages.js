@@ -61,7 +61,7 @@ for (const [name, { connects, minify }] of Object.entries(PAGES)) {
 <style>${style}</style>
 </head>
 <body>
-<noscript><p>This page needs JavaScript, to check signatures itself.</p><p lang="pt-BR">Esta página precisa de JavaScript para conferir as assinaturas por conta própria.</p></noscript>
+<noscript><p>This page needs JavaScript, to check signatures itself.</p><p lang="pt-BR">Esta página precisa de JavaScript para verificar as assinaturas por conta própria.</p></noscript>
 <script type="module">${script}</script>
 </body>
 </html>

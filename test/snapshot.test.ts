@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { listOf } from "../src/client/snapshot.js";
 import { present } from "../src/errors.js";
 import { digest, type Found, type LedgerClient, parseTrust, signReceipt } from "../src/index.js";
-import { act, approve, approver } from "./support/approvals.js";
+import { act, approve, approver, decide } from "./support/approvals.js";
 import { alice, approversOf, gistOf, requestOf, withGateway } from "./support/gateway.js";
 import { newFolder, startLedger } from "./support/ledger.js";
 import { addKey, at, call, chainOf, revokeKey, testKey } from "./support/receipts.js";
@@ -68,7 +68,11 @@ test("a ledger cannot pass one entry off as a neighbour, or as the owner of a ha
 });
 
 test("every entry of a call leads to the same others, though calls overlap", async () => {
-  const { gateway: gate, client } = await withGateway({ permissions: { allow: ["look"], ask: ["refund"] } });
+  const {
+    gateway: gate,
+    client,
+    admin,
+  } = await withGateway({ permissions: { allow: ["look"], ask: ["refund"] } });
   const { as, approve: approveRequest } = await approversOf(gate);
   const [look, refund] = [gate.guard("look", () => 1), gate.guard("refund", () => 1)];
   const approved = await requestOf(refund({ n: 1 }, { conversation: "approved" }));
@@ -78,11 +82,18 @@ test("every entry of a call leads to the same others, though calls overlap", asy
   await approveRequest(approved);
   await refund.resume(approved);
   await gate.flush();
+  // Another gateway repeats the digest.
+  await client.administer(addKey(other), admin);
+  const { action } = at(await listOf(client.search({ type: "human.approval.v1" })), 0).facets;
+  await client.append(
+    await decide(undefined, other, { decision: "deny", action_digest: action, conversation_id: "x" }),
+  );
 
   const snapshot = await client.snapshot();
   const expected = {
     approved: ["ask", "approval", "allow", "success"],
     rejected: ["ask", "deny"],
+    x: ["deny"],
     a: ["allow", "success"],
     b: ["allow", "success"],
   };

@@ -58,6 +58,7 @@ export async function serve(options: ServeOptions): Promise<void> {
         [
           ["log", `${origin}, ${count(size, "entry", "entries")}`],
           ["trust file", paths.trust],
+          ["page", `open that address, and paste the token in ${paths.readerToken}`],
           ...ledger.reads.witnesses.map(({ name, state }) => ["witness", `${name}: ${state}`]),
         ],
         "  ",

@@ -52,7 +52,7 @@ export class ApproverClient {
     const { origin: log, agent, policy, conversation, subject, tool, cwd, args } = request;
     const shown: Shown = { log, agent, policy, conversation, subject, tool, cwd, arguments: args };
     const text = printableJson(shown);
-    return { ...request, text, digest: digestOf(actionShown(text, request)) };
+    return { ...request, text, digest: digestOf(actionShown(readShown(text), request)) };
   }
 
   /** The approval lasts until the request expires, or for `validMs` if that is sooner. */
@@ -60,7 +60,8 @@ export class ApproverClient {
     request: ShownRequest,
     { validMs = Infinity } = {},
   ): Promise<RequestStatus & { approval: JsonObject }> {
-    const action = actionShown(request.text, request);
+    const shown = readShown(request.text);
+    const action = actionShown(shown, request);
     const now = Date.now();
     const until = parseTime(request.expires);
     if (until === undefined) throw new CounterfoilError("bad_reply", "the request has no time of expiry");
@@ -70,7 +71,7 @@ export class ApproverClient {
       action,
       action_digest: digestOf(action),
       policy_version: action.policy_id,
-      conversation_id: request.conversation,
+      conversation_id: shown.conversation,
       approved_at: timestamp(now),
       expires_at: timestamp(Math.min(until, now + validMs)),
     };
@@ -95,14 +96,10 @@ function pathOf(id: string): string {
   return `v1/requests/${encodeURIComponent(id)}`;
 }
 
-function actionShown(text: string, { salts }: RequestDetails) {
-  const {
-    log,
-    agent,
-    policy,
-    tool,
-    cwd,
-    arguments: args,
-  } = parseJsonText(text, MAX_DEPTH + 1) as unknown as Shown;
+function readShown(text: string): Shown {
+  return parseJsonText(text, MAX_DEPTH + 1) as unknown as Shown;
+}
+
+function actionShown({ log, agent, policy, tool, cwd, arguments: args }: Shown, { salts }: RequestDetails) {
   return actionOf({ origin: log, agent, tool, policy, argsHash: saltedHash({ args, cwd }, salts) });
 }

@@ -72,12 +72,13 @@ export class Snapshot {
 
     const decision = (await cited(found.facets.cites)) ?? found;
     const used = await cited(found.facets.approval ?? decision.facets.approval);
-    const { action } = (used ?? decision).facets;
-    // Where digests are not salted, other calls have the same action, and only a citation tells them apart.
-    const approvals = used ? [used] : await where({ action, type: APPROVAL });
+    // Any gateway can repeat a digest, and where digests are not salted, other calls have the same.
+    const { action, agent, conversation } = (used ?? decision).facets;
+    const same = { action, agent, ...(conversation !== undefined && { conversation }) };
+    const approvals = used ? [used] : await where({ ...same, type: APPROVAL });
     const others = await Promise.all([
-      where({ action, decision: "ask" }),
-      where({ action, decision: "deny" }),
+      where({ ...same, decision: "ask" }),
+      where({ ...same, decision: "deny" }),
       where({ cites: decision.receiptHash }),
       ...approvals.map(({ receiptHash }) => where({ approval: receiptHash })),
     ]);

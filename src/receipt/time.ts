@@ -17,6 +17,11 @@ export function parseTime(text: string): number | undefined {
   return midnight + (part(4) * 60 + part(5) - offset) * 60_000 + inMinute;
 }
 
+/** The same from a URL's query, where a "+" that was not escaped has become a space. */
+export function parseQueryTime(text: string): number | undefined {
+  return parseTime(text.replace(/ (?=\d\d:\d\d$)/, "+"));
+}
+
 /** RFC 3339 in UTC, with milliseconds only where there are some. */
 export function formatTime(milliseconds: number): string {
   const date = new Date(milliseconds);

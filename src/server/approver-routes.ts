@@ -93,7 +93,11 @@ export async function serveApprovers(
 
   const server = await listen(
     app,
-    { ...options, port, alsoOn: isOnLocalhost ? LOCALHOST.find((each) => each !== host) : undefined },
+    {
+      ...options,
+      port,
+      alsoOn: LOCALHOST.includes(host) ? LOCALHOST.find((each) => each !== host) : undefined,
+    },
     "--approver-port or --approver-host",
   );
   const url = published?.href.replace(/\/$/, "") ?? server.url;

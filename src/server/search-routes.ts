@@ -6,7 +6,7 @@ import type { Item, LedgerReads } from "../ledger/reads.js";
 import type { Search } from "../ledger/search.js";
 import { hashOf } from "../receipt/json.js";
 import { Count, Hash } from "../receipt/shape.js";
-import { parseTime } from "../receipt/time.js";
+import { parseQueryTime } from "../receipt/time.js";
 import { FIELDS } from "../rules/filter.js";
 import type { AddRoute } from "./route.js";
 
@@ -153,8 +153,7 @@ function searchOf(query: v.InferOutput<typeof ReceiptsQuery>): Search {
   const { order = "newest", limit = DEFAULT_LIMIT, cursor } = query;
   function instant(name: "since" | "until" | "logged_since" | "logged_until"): number | undefined {
     const given = query[name];
-    // A "+" that was not escaped has become a space.
-    const parsed = given === undefined ? undefined : parseTime(given.replace(/ (?=\d\d:\d\d$)/, "+"));
+    const parsed = given === undefined ? undefined : parseQueryTime(given);
     if (given === undefined || parsed !== undefined) return parsed;
     throw new CounterfoilError("usage", `${name}: ${quote(given)} is not an RFC 3339 time with its zone`);
   }

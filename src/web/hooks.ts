@@ -1,13 +1,18 @@
 import { useEffect, useState } from "preact/hooks";
+import { CounterfoilError } from "../errors.js";
+
+export function isOutage(error: unknown): boolean {
+  return error instanceof CounterfoilError && ["unreachable", "overloaded"].includes(error.code);
+}
 
 export interface Loaded<T> {
-  /** The last good one. A later failure leaves it in place. */
+  /** The last good one. An outage leaves it in place, and any other failure ends it. */
   value?: T;
   error?: unknown;
   retry: () => void;
 }
 
-/** Runs `load` whenever one of `inputs` changes, and with `everyMs` again and again. */
+/** Runs `load` whenever one of `inputs` changes, again during an outage, and with `everyMs` again and again. */
 export function useLoad<T>(
   load: (signal: AbortSignal) => Promise<T>,
   inputs: readonly unknown[],
@@ -25,11 +30,12 @@ export function useLoad<T>(
     async function run(): Promise<void> {
       const outcome = await load(ended.signal).then(
         (value) => ({ value, error: undefined }),
-        (error: unknown) => ({ error }),
+        (error: unknown) => (isOutage(error) ? { error } : { error, value: undefined }),
       );
       if (ended.signal.aborted) return;
       setState((known) => ({ ...current(known), ...outcome }));
-      if (everyMs !== undefined) timer = setTimeout(() => void run(), everyMs);
+      if (everyMs !== undefined || isOutage(outcome.error))
+        timer = setTimeout(() => void run(), everyMs ?? 5000);
     }
     void run();
     return () => {

@@ -11,12 +11,28 @@ interface Parent {
   children?: ComponentChildren;
 }
 
-export function start(page: ComponentChildren): void {
+export function start(page: ComponentChildren, { needsStorage = false } = {}): void {
   document.documentElement.lang = either("en", "pt-BR");
   // A file dropped beside its place would replace the page.
   for (const type of ["dragover", "drop"] as const)
     addEventListener(type, (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
-  render(<Boundary>{page}</Boundary>, document.body.appendChild(document.createElement("div")));
+  const blocked = (
+    <main>
+      <Notice tone="warn" title={common.blocked} role="alert" />
+    </main>
+  );
+  render(
+    needsStorage && !hasStorage() ? blocked : <Boundary>{page}</Boundary>,
+    document.body.appendChild(document.createElement("div")),
+  );
+}
+
+function hasStorage(): boolean {
+  try {
+    return localStorage instanceof Storage;
+  } catch {
+    return false;
+  }
 }
 
 function Boundary({ children }: Parent) {
@@ -135,7 +151,7 @@ export function Failure({ error, retry }: { error: unknown; retry?: () => void }
   return (
     <Notice tone={isFalse || coded?.code === "damaged" ? "bad" : "warn"} title={title} role="alert">
       <Detail code={coded?.code} message={messageOf(error)} />
-      {retry && <button onClick={retry}>{common.retry}</button>}
+      {retry && coded?.code !== "usage" && <button onClick={retry}>{common.retry}</button>}
     </Notice>
   );
 }

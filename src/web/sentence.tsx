@@ -4,6 +4,7 @@ import { readReceipt, signedFieldsOf } from "../receipt/entry.js";
 import type { Control } from "../receipt/control.js";
 import type { JsonObject } from "../receipt/json.js";
 import type { Facets } from "../rules/filter.js";
+import { VALUES } from "./field-words.js";
 import type { Tone } from "./icons.js";
 import { either, lookUp } from "./language.js";
 import { Badge } from "./parts.js";
@@ -104,7 +105,7 @@ function sentenceOf({ receipt, facets }: Told): ComponentChildren {
         {agent} recorded {type}
       </>,
       <>
-        {agent} registrou {type}
+        {agent} logu {type}
       </>,
     );
   }
@@ -148,7 +149,7 @@ function sentenceOf({ receipt, facets }: Told): ComponentChildren {
 }
 
 function ofControl(control: Control): ComponentChildren {
-  if (control.type === "ledger.genesis.v1") return either("The log was created", "O registro foi criado");
+  if (control.type === "ledger.genesis.v1") return either("The log was created", "O log foi criado");
   if (!("name" in control)) return either("A key was revoked", "Uma chave foi revogada");
   const name = named(control.name, "");
   if (control.type === "ledger.key.v1") {
@@ -158,7 +159,7 @@ function ofControl(control: Control): ComponentChildren {
         A key was registered for the {role} {name}
       </>,
       <>
-        Uma chave foi registrada para o {role} {name}
+        Uma chave foi cadastrada para o {role} {name}
       </>,
     );
   }
@@ -167,20 +168,11 @@ function ofControl(control: Control): ComponentChildren {
     : either(<>{name} lost read access</>, <>{name} perdeu o acesso de leitura</>);
 }
 
-export const DECISIONS: Record<"allow" | "ask" | "deny", [Tone, string]> = {
-  allow: ["good", either("Allowed", "Permitido")],
-  ask: ["warn", either("Asked", "Pediu aprovação")],
-  deny: ["bad", either("Denied", "Negado")],
-};
+const TONES: Record<string, Tone> = { allow: "good", ask: "warn", deny: "bad" };
 
 export function DecisionBadge({ facets: { type, decision } }: Pick<Told, "facets">) {
   if (type === APPROVAL) return <Badge tone="good">{either("Approved", "Aprovado")}</Badge>;
   if (decision === undefined) return null;
-  const [tone, label] = lookUp(DECISIONS, decision) ?? [
-    "plain",
-    <Text key={0} max={20}>
-      {decision}
-    </Text>,
-  ];
-  return <Badge tone={tone}>{label}</Badge>;
+  const label = lookUp(VALUES.decision, decision) ?? <Text max={20}>{decision}</Text>;
+  return <Badge tone={lookUp(TONES, decision) ?? "plain"}>{label}</Badge>;
 }

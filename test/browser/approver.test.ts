@@ -149,7 +149,7 @@ test("a rejection needs a reason, which the agent is told; all by keyboard", asy
   await page.keyboard.press("Enter");
   await page.keyboard.type("The order was for 42.");
   await page.keyboard.press("Enter");
-  await sees(cards, "Rejected · carol");
+  await sees(cards.locator(":focus"), "Rejected · carol");
   expect([(await refused).reason, paid]).toEqual(["carol rejected it: The order was for 42.", []]);
 });
 
@@ -168,7 +168,7 @@ test("only a registered approver sees requests, and only those that the policy g
   await sees(page, "The key was revoked");
   expect(await cards.count()).toBe(0);
   expect((await fetch(`${approvers.url}/v1/requests`)).status).toBe(401);
-  await page.getByText("The key on this device").click();
+  await page.locator("summary").click();
   await press(page, "Delete this key");
   await sees(page, "Set up this device");
 });
@@ -226,6 +226,10 @@ test("markup and a direction override are shown as text, in order, and approved 
 
   await press(cards, "Approve");
   expect(await running).toEqual(args);
+
+  await requestOf(tool({ note: "R$\u00a080,00 ❤️ 👩🏽‍🔬" }));
+  await sees(cards.nth(1), "R$\\u00a080,00");
+  expect(await cards.nth(1).innerText()).not.toContain("holds invisible");
 });
 
 test("requests keep their places, come ten at a time, and one too long to read cannot be approved", async () => {
@@ -271,14 +275,30 @@ test("demo --open leaves a full ledger and a pending approval, which a Brazilian
   await enrol(page, "Criar uma chave sem passkey", (words) =>
     cliIn(cwd)(words, ...(/--dir \S+/.exec(banner)?.[0].split(" ") ?? [])),
   );
-  await sees(page, "support-agent quer chamar refund", '"amount": 380');
+  await sees(page, "support-agent solicita executar refund", '"amount": 380');
   await press(page, "Aprovar");
   await sees(page, "Aprovado e usado · carol", '"amount": 75');
 
   await page.goto(ledgerUrl);
-  await sees(page, "Respondendo", "Falta um recibo anterior");
+  await sees(page, "Ativa", "Falta um recibo anterior");
   await until(async () => expect(await page.locator(".bars a:has(i)").count()).toBeGreaterThan(27));
   await follow(page, "Busca");
   await sees(page, "carol aprovou uma chamada de refund");
   expect(await stop("SIGINT")).toBe(0);
+});
+
+test("a tab that shows an old key does not delete the new one", async () => {
+  const { page, approvers } = await enrolled();
+  const remove = async (tab: Page) => {
+    await tab.locator("summary").click();
+    await press(tab, "Delete this key");
+  };
+  const other = await page.context().newPage();
+  await other.goto(approvers.url);
+  await remove(other);
+  await other.getByRole("textbox").fill("dana");
+  await press(other, "Create a key without a passkey");
+  await sees(other, "--name dana");
+  await remove(page);
+  await sees(page, "--name dana");
 });

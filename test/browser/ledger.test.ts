@@ -30,7 +30,9 @@ async function reading(
   options = {},
 ): Promise<Page> {
   const page = await newPage(options);
+  await page.goto(url);
   await page.goto(`${url}/#/?token=${token}`);
+  await page.waitForURL(`${url}/#/`);
   await page.goto(`${url}/#/${view}`);
   return page;
 }
@@ -72,6 +74,15 @@ test("a reader pastes a token and pins a trust file, by keyboard, behind a path 
   await press(page, "Forget the token");
   await follow(page, "Search");
   await sees(page, "Receipts are private");
+
+  await page.goto(`${url}/#/entry/3?token=${ledger.token}`);
+  await sees(page, "Signature verified");
+  await ledger.client.administer(
+    { type: "ledger.reader.v1", action: "revoke", name: "operator" },
+    ledger.admin,
+  );
+  await follow(page, "Overview");
+  await sees(page, "expired or was revoked. Paste another", "Receipts are private", "Open findings\n–");
 });
 
 test("the overview shows size, age, witnesses, findings and activity, and follows the log", async () => {
@@ -100,6 +111,13 @@ test("the overview shows size, age, witnesses, findings and activity, and follow
   await sees(page, "Entries\n10", "Open findings\n1", "Entry 9: An earlier receipt is missing");
   await page.locator(".bars a:has(.deny)").click();
   await expectListed(page, [8, 7, 6, 5, 4, 3]);
+  await page.getByLabel("Decision", { exact: false }).first().selectOption("Denied");
+  await press(page, "Search");
+  await expectListed(page, [8, 7, 6]);
+  await follow(page, "7");
+  await sees(page, "Denied deny");
+  await page.goBack();
+  await sees(page.locator("td a:focus"), "7");
   await follow(page, "8");
   await sees(page.locator(".marks"), "Witnessed", "cosigned by w1");
 
@@ -107,6 +125,8 @@ test("the overview shows size, age, witnesses, findings and activity, and follow
   await ledger.client.append(at(await chainOf(gateway, 1), 0));
   await page.goto(`${ledger.url}/#/entry/10`);
   await sees(page.locator(".marks"), "Inclusion verified", "Not witnessed yet");
+  await startWitness([logKeyOf(dir)], { dir: up.dir, port: Number(new URL(up.url).port) });
+  await sees(page.locator(".marks"), "cosigned by w1");
   await page.goto(`${ledger.url}/#/entry/9`);
   await sees(page, "An earlier receipt is missing", "It links to a receipt that the ledger does not show");
 });
@@ -123,7 +143,7 @@ test("a search has an address, pages both ways, and exports what the command lin
   const booked = range(60).map((i) => 121 - 2 * i);
 
   const page = await reading(ledger, "search", { timezoneId: "America/Sao_Paulo" });
-  await page.getByLabel("Tool").fill("=book");
+  await page.getByRole("textbox", { name: "Tool" }).fill("=book");
   await page.keyboard.press("Enter");
   await expectListed(page, booked.slice(0, 25));
   await follow(page, "Next");
@@ -187,7 +207,6 @@ test("a slow ledger shows as loading, and a silent one as unreachable, not as ta
   release(502);
   await sees(page, "A server cannot be reached");
   front.rewrite = (_, body) => body;
-  await press(page, "Try again");
   await expectListed(page, [1, 0]);
   expect(await page.locator(".alarm").count()).toBe(0);
 });
@@ -240,13 +259,15 @@ test("the keys say who could sign what, from which entry to which", async () => 
     addKey(gateway, { agents: ["shop-*"] }),
     addKey(approver, lapsed),
     revokeKey(gateway),
+    addKey(testKey("later"), { valid_from: "2999-01-01T00:00:00Z" }),
   ])
     await ledger.client.administer(change, ledger.admin);
   const rows = (await reading(ledger, "keys")).locator("tbody tr");
   await sees(rows.nth(0), "Changes of keys and readers", "0 to now", "In force");
   await sees(rows.nth(1), gateway.key, "Receipts of gateway", "2 to 3", "Terms changed");
   await sees(rows.nth(2), "Receipts of shop-*", "3 to 5", "Revoked");
-  await sees(rows.nth(3), "Approvals in its own name", "Dated before 1 Jan 2020", "Past its dates");
+  await sees(rows.nth(3), "Approvals in its own name", "Dated before 1 Jan 2020", "Outside its dates");
+  await sees(rows.nth(4), "Dated from 1 Jan 2999", "Outside its dates");
 });
 
 test("markup and direction overrides stay text in every field and every view, at phone width", async () => {

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { parseTrust, verifyConflict } from "../../src/index.js";
+import { initLedger } from "../../src/server/index.js";
 import { newFolder, startLedger, tempDir } from "../support/ledger.js";
 import { bytesOf, chainOf, testKey } from "../support/receipts.js";
 import { enlist, logKeyOf, startWitness } from "../support/witness.js";
@@ -76,8 +77,9 @@ test.each([true, false])(
     const { copy, front, page } = await visited({ pinned });
     await page.goto("about:blank");
     front.target = (await ledgerOf(2, copy)).url;
+    front.rewrite = (path, body) => (path.includes("consistency") ? 503 : body);
     await page.goto(`${front.url}/#/search`);
-    await sees(page, ALARM, "it signed a tree of 8 entries", "Nothing is shown");
+    await sees(page, ALARM, "it showed this browser 8 entries, and now shows 5", "Nothing is shown");
     // To dismiss the alarm is not to accept the log.
     await press(page, "Dismiss");
     await page.reload();
@@ -95,6 +97,11 @@ test("a fork is caught while the page is open, with evidence that proves it", as
     parseTrust(honest.trust),
   );
   expect([older.size, newer.size]).toEqual([8, 12]);
+
+  // An outage does not bring the failed log back.
+  front.rewrite = (path, body) => (path === "/v1/tree-head" ? 503 : body);
+  await sees(page, "A server cannot be reached");
+  expect(await page.locator(".figures").count()).toBe(0);
 });
 
 test("an old tree head is a rollback, though the server can still prove the newer", async () => {
@@ -125,7 +132,7 @@ test("a new key under the old name is caught without a pin, until the reader for
   await page.goto("about:blank");
   front.target = (await ledgerOf(9)).url;
   await page.goto(front.url);
-  await sees(page, ALARM, "under a key that did not sign what this browser saw here before");
+  await sees(page, ALARM, "did not sign what this browser saw here before");
   await follow(page, "Access");
   await press(page, "Forget it");
   await press(page, "Dismiss");
@@ -142,5 +149,27 @@ test("a pinned trust file outranks the server's word for its key and its witness
   await sees(page, "The quorum has not cosigned", "Not asked by the ledger");
 
   front.target = (await ledgerOf(9)).url;
-  await sees(page, ALARM, "The tree head's signature is false");
+  await sees(page, ALARM, "this address now serves another log");
+});
+
+test("a trust file that another tab pins, and its alarm, reach a tab that is open", async () => {
+  const { front, page } = await visited({ pinned: false });
+  const other = await page.context().newPage();
+  await other.goto(front.url);
+  await pin(other, join(await newFolder(), "trust.policy"));
+  await sees(page, ALARM, "Checking against your pinned trust file", "Nothing is shown");
+});
+
+test("another log under another name raises the alarm, and a wrong trust file does not", async () => {
+  const { honest, front, page } = await visited();
+  const dir = join(tempDir(), "ledger");
+  await initLedger(dir);
+  await pin(page, join(dir, "trust.policy"));
+  await sees(page, "Nothing is shown", "No key that you trust covers this");
+  expect(await page.getByText(ALARM).count()).toBe(0);
+
+  await pin(page, honest.paths.trust);
+  await sees(page, "Entries\n8");
+  front.target = (await ledgerOf(9, dir)).url;
+  await sees(page, ALARM, "this address now serves another log");
 });

@@ -134,6 +134,7 @@ test("dropped files are read, in Portuguese and at phone width, and their text s
     "bob@\\u202emoc.live\\u202c",
   );
   await expectOnlyText(page);
+  expect((await page.locator(".verdict").boundingBox())?.y).toBeLessThan(PHONE.viewport.height);
 
   // Evidence cannot bring its own trust once there is some.
   const stranger = await startLedger();
@@ -141,7 +142,7 @@ test("dropped files are read, in Portuguese and at phone width, and their text s
     "forged.json": (await stranger.client.prove(1)).text,
     "x.policy": stranger.trust,
   });
-  await sees(page.locator(".verdict").first(), "Reprovado", "forged.json");
+  await sees(page.locator(".verdict").first(), "Falha na verificação", "forged.json");
 
   await drop(page, "Escolha um arquivo de confiança", { "trust.policy": "log" });
   await sees(page, "line 1 of the trust file");

@@ -6,6 +6,7 @@ import { CounterfoilError } from "../../errors.js";
 import { useFragment, useLoad, useTitle } from "../hooks.js";
 import { counted, either } from "../language.js";
 import { Empty, Failure, Loading } from "../parts.js";
+import { Text } from "../text.js";
 import { AT_ONCE, Board } from "./board.js";
 import { Unregistered } from "./enrolment.js";
 import { gatewayAs, POLL_MS } from "./gateway.js";
@@ -18,7 +19,16 @@ const t = {
   pending: (total: number) =>
     either(counted(total, "is waiting", "are waiting"), counted(total, "aguardando", "aguardando")),
   none: either("Nothing to approve", "Nada para aprovar"),
-  live: either("New requests appear here by themselves.", "Novos pedidos aparecem aqui automaticamente."),
+  live: either(
+    "New requests appear here by themselves, if the policy gives them to your name, spelled just as above.",
+    "Novos pedidos aparecem aqui automaticamente, se a política os destinar ao seu nome, escrito exatamente como acima.",
+  ),
+  as: either("You approve as", "Você aprova como"),
+  ended: either("This key cannot approve", "Esta chave não pode aprovar"),
+  anew: either(
+    "To make another, delete it under “The key on this device”.",
+    "Para criar outra, apague-a em “A chave deste dispositivo”.",
+  ),
   all: either("See all requests", "Ver todos os pedidos"),
   more: either("Show more", "Mostrar mais"),
   clear: either("Clear those that are answered", "Limpar os já respondidos"),
@@ -31,7 +41,7 @@ export function Desk({ own, signer }: { own: StoredKey; signer: Signer }) {
   const code = error instanceof CounterfoilError ? error.code : undefined;
   if (code === "unknown_key") return <Unregistered own={own} />;
   // Only a registered approver sees requests, even those that came earlier.
-  if (code === "revoked_key" || code === "wrong_role") return <Failure error={error} />;
+  if (code === "revoked_key" || code === "wrong_role") return <Ended error={error} />;
   return (
     <Requests
       board={board}
@@ -41,6 +51,17 @@ export function Desk({ own, signer }: { own: StoredKey; signer: Signer }) {
       error={error}
       isLinked={only !== undefined}
     />
+  );
+}
+
+function Ended({ error }: { error: unknown }) {
+  useTitle(t.ended);
+  return (
+    <>
+      <h1>{t.ended}</h1>
+      <Failure error={error} />
+      <p>{t.anew}</p>
+    </>
   );
 }
 
@@ -69,7 +90,11 @@ function Requests({ board, own, signer, isLoaded, isLinked, error }: RequestsPro
       <div class="heading">
         <h1>{t.title}</h1>
         <p class="quiet" role="status">
-          {isLoaded && t.pending(board.pending)}
+          {board.pending > 0 && `${t.pending(board.pending)} · `}
+          {t.as}{" "}
+          <b>
+            <Text>{own.name}</Text>
+          </b>
         </p>
       </div>
       {[...board.shown.values()].map((request) => (

@@ -17,12 +17,12 @@ const t = {
   enrol: either("Set up this device", "Configure este dispositivo"),
   why: either(
     "You sign each approval with a key that is made here and never leaves this browser. Requests appear once the log's admin has registered it.",
-    "Você assina cada aprovação com uma chave criada aqui, que nunca sai deste navegador. Os pedidos aparecem assim que o administrador do registro a cadastrar.",
+    "Você assina cada aprovação com uma chave criada aqui, que nunca sai deste navegador. Os pedidos aparecem assim que o administrador do log a cadastrar.",
   ),
   name: either("Your name as an approver", "Seu nome como aprovador"),
   nameHint: either(
     "As the policy spells it. It goes into the log with each approval.",
-    "Como está escrito na política. Ele vai para o registro com cada aprovação.",
+    "Como está escrito na política. Ele vai para o log com cada aprovação.",
   ),
   withPasskey: either("Create a key with a passkey", "Criar uma chave com passkey"),
   without: either("Create a key without a passkey", "Criar uma chave sem passkey"),
@@ -38,11 +38,11 @@ const t = {
   command: either("The command that registers it", "O comando que a cadastra"),
   send: either(
     "Send this to the log's admin, by a route on which they know that it is you. Neither line is secret.",
-    "Envie isto ao administrador do registro, por um meio em que ele saiba que é você. Nenhuma das linhas é secreta.",
+    "Envie isto ao administrador do log, por um canal que confirme a sua identidade. Nenhuma das linhas é secreta.",
   ),
   waiting: either(
     "Waiting for the admin. This page goes on by itself.",
-    "Aguardando o administrador. Esta página continua sozinha.",
+    "Aguardando o administrador. Esta página avançará automaticamente.",
   ),
   own: either("The key on this device", "A chave deste dispositivo"),
   guarded: either(
@@ -61,7 +61,7 @@ const t = {
 const TROUBLES = {
   NotAllowedError: either(
     "The passkey was not given, or there is none here",
-    "A passkey não foi informada, ou não há nenhuma aqui",
+    "A chave de acesso (passkey) não foi confirmada, ou não há nenhuma aqui",
   ),
   NoPrf: either(
     "This passkey cannot guard a key. Try another, or go on without one",

@@ -1,11 +1,11 @@
+import { equalBytes } from "../../crypto/bytes.js";
 import { newerFormat } from "../../errors.js";
+import { OWN_URL } from "../address.js";
 
 // The approver's key, as this browser keeps it. A change here needs a new version and a migration.
 
 const VERSION = 1;
 const STORE = "keys";
-/** One host may serve several gateways, under paths of their own. */
-const ID = location.pathname.replace(/\/?$/, "/");
 
 type Bytes = Uint8Array<ArrayBuffer>;
 
@@ -21,20 +21,27 @@ export interface Locked {
 export type StoredKey = { name: string; publicKey: Bytes } & ({ locked: Locked } | { privateKey: CryptoKey });
 
 export async function loadKey(): Promise<StoredKey | undefined> {
-  const stored = (await transact((keys) => keys.get(ID))) as (StoredKey & { version: number }) | undefined;
+  const stored = (await transact((keys) => keys.get(OWN_URL))) as
+    (StoredKey & { version: number }) | undefined;
   if (stored && stored.version > VERSION) throw newerFormat("this browser's key", stored.version, VERSION);
   return stored;
 }
 
 /** It never replaces one, which another tab may have made and had registered meanwhile. */
 export async function saveKey(key: StoredKey): Promise<void> {
-  await transact((keys) => keys.add({ ...key, version: VERSION }, ID));
+  await transact((keys) => keys.add({ ...key, version: VERSION }, OWN_URL));
   // Otherwise a browser that is short of space may delete it.
   void navigator.storage.persist();
 }
 
-export async function deleteKey(): Promise<void> {
-  await transact((keys) => keys.delete(ID));
+/** Only that very key: another tab may have replaced it. */
+export async function deleteKey({ publicKey }: StoredKey): Promise<void> {
+  await transact((keys) => {
+    const reading = keys.get(OWN_URL) as IDBRequest<StoredKey | undefined>;
+    reading.onsuccess = () =>
+      reading.result && equalBytes(reading.result.publicKey, publicKey) && keys.delete(OWN_URL);
+    return reading;
+  });
 }
 
 async function transact(step: (keys: IDBObjectStore) => IDBRequest): Promise<unknown> {

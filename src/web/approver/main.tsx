@@ -43,10 +43,10 @@ function Approver({ stored }: { stored: Identity }) {
       <OwnKey
         own={key}
         onLock={signer && "locked" in key ? () => setIdentity({ key }) : undefined}
-        onDelete={() => deleteKey().then(() => setIdentity({}))}
+        onDelete={() => deleteKey(key).then(storedIdentity).then(setIdentity)}
       />
     </>
   );
 }
 
-start(<App />);
+start(<App />, { needsStorage: true });

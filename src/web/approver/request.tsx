@@ -1,8 +1,9 @@
 import { useMemo, useRef, useState } from "preact/hooks";
 import type { Shown, ShownRequest } from "../../client/approver.js";
 import type { RequestStatus } from "../../client/gateway-api.js";
-import { present, printableJson } from "../../errors.js";
+import { present, printable, printableJson } from "../../errors.js";
 import { parseTime } from "../../receipt/time.js";
+import { OWN_URL } from "../address.js";
 import { submitted, useAction } from "../hooks.js";
 import type { Tone } from "../icons.js";
 import { either } from "../language.js";
@@ -15,7 +16,7 @@ import { KeyFailure } from "./enrolment.js";
 const MAX_SHOWN = 100_000;
 
 const t = {
-  wants: either("wants to call", "quer chamar"),
+  wants: either("wants to call", "solicita executar"),
   arguments: either("With exactly these arguments", "Com exatamente estes argumentos"),
   hidden: either(
     "This request holds invisible or direction-changing characters",
@@ -39,20 +40,20 @@ const t = {
   rule: either("Rule", "Regra"),
   noRule: either("No rule allows it", "Nenhuma regra o permite"),
   expires: either("Expires", "Expira"),
-  log: either("Log", "Registro"),
+  log: either("Log", "Log"),
   policy: either("Policy", "Política"),
   approve: either("Approve", "Aprovar"),
   reject: either("Reject…", "Rejeitar…"),
-  reason: either("The reason, which the agent is told", "O motivo, que será dito ao agente"),
+  reason: either("The reason, which the agent is told", "Motivo (será informado ao agente)"),
   confirm: either("Reject", "Rejeitar"),
 };
 
 const ENDINGS: Record<Exclude<RequestStatus["status"], "pending">, [Tone, string]> = {
-  approved: ["good", either("Approved to run once", "Aprovado para rodar uma vez")],
+  approved: ["good", either("Approved to run once", "Aprovado para uma única execução")],
   used: ["good", either("Approved and used", "Aprovado e usado")],
   rejected: ["bad", either("Rejected", "Rejeitado")],
   expired: ["plain", either("Expired", "Expirado")],
-  void: ["plain", either("No longer valid", "Não vale mais")],
+  void: ["plain", either("No longer valid", "Não é mais válido")],
 };
 
 interface RequestProps {
@@ -81,15 +82,22 @@ function textOn(card: Element): string {
   return `{${members.join()}}`;
 }
 
+/** Prices hold no-break spaces, and emoji hold joiners. A warning for those would soon go unread. */
+const ORDINARY = /[\u00a0\u202f]|(?<=\p{Extended_Pictographic}\p{Emoji_Modifier}?)\ufe0f?\u200d?/gu;
+
+function hidesSomething(shown: Shown): boolean {
+  return printable(JSON.stringify(shown).replace(ORDINARY, "")).replaceAll("\\\\", "").includes("\\u");
+}
+
 export function Request({ request, onApprove, onReject }: RequestProps) {
   const { id, text, rule, reason, status, approver } = request;
   const shown = useMemo(() => JSON.parse(text) as Shown, [text]);
-  const hasHidden = useMemo(() => text.replaceAll("\\\\", "").includes("\\u"), [text]);
+  const hasHidden = useMemo(() => hidesSomething(shown), [shown]);
   const card = useRef<HTMLElement>(null);
   const fits = text.length <= MAX_SHOWN;
   const expires = parseTime(request.expires);
   const signed = (name: keyof Shown) => <Signed name={name} of={shown} />;
-  const row = (name: "cwd" | "subject" | "conversation") =>
+  const row = (name: "cwd" | "conversation") =>
     shown[name] !== undefined && <Row label={t[name]}>{signed(name)}</Row>;
 
   return (
@@ -114,12 +122,16 @@ export function Request({ request, onApprove, onReject }: RequestProps) {
       ) : (
         <Notice tone="warn" title={t.tooLong}>
           {t.tooLongWhy}
-          <Copyable>{`counterfoil approve --key FILE --url ${location.origin}${location.pathname}#${id}`}</Copyable>
+          <Copyable>{`counterfoil approve --key FILE --url ${OWN_URL}#${id}`}</Copyable>
         </Notice>
       )}
       <dl class="rows">
         {row("cwd")}
-        {row("subject")}
+        {shown.subject !== undefined && (
+          <Row label={t.subject}>
+            <Text>{shown.subject}</Text>
+          </Row>
+        )}
         <Row label={t.rule}>
           {rule === null ? t.noRule : <Text max={1000}>{rule}</Text>}
           <p class="small">
@@ -134,10 +146,7 @@ export function Request({ request, onApprove, onReject }: RequestProps) {
         </Row>
         {row("conversation")}
       </dl>
-      <p class="small sentence">
-        {t.log} {signed("log")} · {t.policy} {signed("policy")}
-      </p>
-      <div class="answer" aria-live="polite">
+      <div class="answer" aria-live="polite" tabIndex={-1} onClickCapture={keepFocus}>
         {status === "pending" ? (
           <Answer
             onApprove={
@@ -160,6 +169,9 @@ export function Request({ request, onApprove, onReject }: RequestProps) {
           />
         )}
       </div>
+      <p class="small sentence">
+        {t.log} {signed("log")} · {t.policy} {signed("policy")}
+      </p>
     </article>
   );
 }
@@ -187,7 +199,11 @@ function Answer({
           )}
         </div>
       ) : (
-        <form class="stack" onSubmit={submitted(() => run(() => onReject(reason)))}>
+        <form
+          class="stack"
+          onKeyDown={({ key }) => key === "Escape" && setReason(undefined)}
+          onSubmit={submitted(() => run(() => onReject(reason)))}
+        >
           <label>
             <span>{t.reason}</span>
             <input
@@ -213,6 +229,11 @@ function Answer({
       <KeyFailure error={error} />
     </div>
   );
+}
+
+/** The button that was pressed is about to go, and the keyboard must keep its place. */
+function keepFocus({ currentTarget, target }: Event): void {
+  if (target instanceof HTMLButtonElement) (currentTarget as HTMLElement).focus({ preventScroll: true });
 }
 
 function focus(input: HTMLElement | null): void {

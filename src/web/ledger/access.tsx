@@ -5,11 +5,11 @@ import { Transport } from "../../client/transport.js";
 import { present, within } from "../../errors.js";
 import { parseTrust } from "../../verify.js";
 import { download, FileDrop, readSmall } from "../files.js";
-import { submitted, useAction } from "../hooks.js";
+import { isOutage, submitted, useAction } from "../hooks.js";
 import { counted, either } from "../language.js";
 import { Badge, Card, Failure } from "../parts.js";
 import { Text } from "../text.js";
-import { memory, tokenInUse } from "./memory.js";
+import { memory, setToken, tokenInUse } from "./memory.js";
 import { CONNECTION } from "./session.js";
 
 const t = {
@@ -17,9 +17,15 @@ const t = {
   token: either("Reader token", "Token de leitura"),
   tokenWhy: either(
     "Receipts are private. To read them, paste the token that the log's admin gave you.",
-    "Os recibos são privados. Para lê-los, cole o token que o administrador do registro lhe deu.",
+    "Os recibos são privados. Para lê-los, cole o token que o administrador do log lhe deu.",
   ),
-  keep: either("Keep it on this device", "Guardar neste dispositivo"),
+  tokenHow: either("The admin makes one with", "O administrador cria um com"),
+  tokenOwn: either("The operator's own is in", "O do operador está em"),
+  misfit: either("Does not match this log", "Não corresponde a este log"),
+  keep: either(
+    "Keep it on this device, for other tabs too",
+    "Guardar neste dispositivo, também para outras abas",
+  ),
   use: either("Use this token", "Usar este token"),
   inUse: either("In use", "Em uso"),
   kept: either("It is kept on this device.", "Está guardado neste dispositivo."),
@@ -28,28 +34,28 @@ const t = {
   trust: either("Trust file", "Arquivo de confiança"),
   trustWhy: either(
     "It names the log's key and its witnesses. Get it by a route that the server's operator cannot alter; it is usually called trust.policy.",
-    "Ele indica a chave do registro e as suas testemunhas. Obtenha-o por um caminho que o operador do servidor não possa alterar; em geral se chama trust.policy.",
+    "Ele indica a chave do log e as suas testemunhas. Obtenha-o por um caminho que o operador do servidor não possa alterar; em geral se chama trust.policy.",
   ),
   choose: either("Choose a trust file", "Escolha um arquivo de confiança"),
   pinned: either("Pinned", "Fixado"),
   unpinned: either("Not pinned", "Não fixado"),
   unpin: either("Unpin", "Desafixar"),
   served: either(
-    "This page itself comes from the server, which could alter it. For evidence that matters, download a bundle and check it with the offline verifier.",
-    "Esta própria página vem do servidor, que poderia alterá-la. Para evidências importantes, baixe um pacote e confira-o no verificador off-line.",
+    "This page itself comes from the server, which could alter it. For evidence that matters, download a bundle and check it with the offline verifier, from",
+    "Esta própria página vem do servidor, que poderia alterá-la. Para evidências importantes, baixe um pacote e verifique-o no verificador off-line, gerado por",
   ),
   memory: either("What this browser remembers", "O que este navegador lembra"),
-  nothing: either("No tree head yet.", "Nenhum topo de árvore ainda."),
+  nothing: either("No tree head yet.", "Nenhum checkpoint ainda."),
   remembers: (size: number) =>
     either(
       `Each visit must extend the tree of ${counted(size, "entry", "entries")} that it last saw of`,
-      `Cada visita precisa estender a última árvore vista, de ${counted(size, "entrada", "entradas")}, do registro`,
+      `Cada visita precisa estender a última árvore vista, de ${counted(size, "entrada", "entradas")}, do log`,
     ),
   save: either("Save that checkpoint", "Salvar esse checkpoint"),
-  forget: either("Forget it", "Esquecê-lo"),
+  forget: either("Forget it", "Apagar o checkpoint"),
   sure: either(
     "Forget it only if you know that this address now has another log. A rollback up to now could no longer be noticed here.",
-    "Só esqueça se você sabe que este endereço agora tem outro registro. Uma reversão feita até agora não poderia mais ser notada aqui.",
+    "Só o apague se você sabe que este endereço agora tem outro log. Uma reversão feita até agora não poderia mais ser notada aqui.",
   ),
 };
 
@@ -68,7 +74,7 @@ export function Access({ onChange, failure }: Changing & { failure: unknown }) {
       <h1>{t.title}</h1>
       {failure !== undefined && <Failure error={failure} />}
       <div class="columns">
-        <TrustCard onChange={onChange} />
+        <TrustCard onChange={onChange} fits={failure === undefined || isOutage(failure)} />
         <div class="stack">
           <TokenCard onChange={onChange} />
           <MemoryCard onChange={onChange} />
@@ -79,12 +85,12 @@ export function Access({ onChange, failure }: Changing & { failure: unknown }) {
 }
 
 export function TokenCard({ onChange }: Changing) {
-  const [[token, setToken], [keep, setKeep]] = [useState(""), useState(false)];
+  const [[token, setTyped], [keep, setKeep]] = [useState(""), useState(false)];
   const { run, error, isBusy } = useAction();
   function store(value: string | undefined): void {
-    memory.tabToken.set(keep ? undefined : value);
-    memory.keptToken.set(keep ? value : undefined);
-    setToken("");
+    setToken(value, { keep });
+    setTyped("");
+    document.querySelector("main")?.focus({ preventScroll: true });
     onChange();
   }
   async function use(): Promise<void> {
@@ -116,7 +122,7 @@ export function TokenCard({ onChange }: Changing) {
           autocomplete="off"
           required
           value={token}
-          onInput={({ currentTarget }) => setToken(currentTarget.value)}
+          onInput={({ currentTarget }) => setTyped(currentTarget.value)}
         />
         <label class="check">
           <input type="checkbox" checked={keep} onChange={() => setKeep(!keep)} />
@@ -129,11 +135,15 @@ export function TokenCard({ onChange }: Changing) {
         </div>
       </form>
       {error !== undefined && <Failure error={error} />}
+      <p class="small">
+        {t.tokenHow} <code>counterfoil reader add NAME</code>. {t.tokenOwn}{" "}
+        <code>ledger/secrets/reader.token</code>.
+      </p>
     </Card>
   );
 }
 
-function TrustCard({ onChange }: Changing) {
+function TrustCard({ onChange, fits }: Changing & { fits: boolean }) {
   const pinned = memory.trust.get();
   const { run, error } = useAction();
   async function pin(file: File): Promise<void> {
@@ -144,7 +154,13 @@ function TrustCard({ onChange }: Changing) {
   return (
     <Card
       title={t.trust}
-      aside={pinned ? <Badge tone="good">{t.pinned}</Badge> : <Badge tone="warn">{t.unpinned}</Badge>}
+      aside={
+        pinned ? (
+          <Badge tone={fits ? "good" : "bad"}>{fits ? t.pinned : t.misfit}</Badge>
+        ) : (
+          <Badge tone="warn">{t.unpinned}</Badge>
+        )
+      }
     >
       <p>{t.trustWhy}</p>
       <FileDrop label={t.choose} onFiles={([file]) => run(() => pin(present(file)))} />
@@ -157,7 +173,9 @@ function TrustCard({ onChange }: Changing) {
           </div>
         </>
       )}
-      <p class="small">{t.served}</p>
+      <p class="small">
+        {t.served} <code>counterfoil verify --page FILE</code>.
+      </p>
     </Card>
   );
 }

@@ -1,10 +1,10 @@
 import { type Activity as Counts, ActivityReply } from "../../client/api.js";
 import { present } from "../../errors.js";
 import { formatTime } from "../../receipt/time.js";
+import { VALUES } from "../field-words.js";
 import { useLoad } from "../hooks.js";
 import { CLOCK, dates, either, lookUp, number } from "../language.js";
 import { Awaited, Card, Empty } from "../parts.js";
-import { DECISIONS } from "../sentence.js";
 import { linkTo } from "./routes.js";
 import { useSession } from "./session.js";
 
@@ -13,17 +13,17 @@ const t = {
   period: either("Period", "Período"),
   none: either("Nothing in this period", "Nada neste período"),
   longer: either("No entry claims a time in it.", "Nenhuma entrada declara um horário dentro dele."),
-  table: either("The numbers", "Os números"),
+  table: either("As a table", "Ver tabela"),
   how: either(
     "Counted by the ledger, by the time that each entry claims. Other entries are outcomes, approvals, key changes and calls with no decision.",
-    "Contado pelo servidor, pelo horário que cada entrada declara. As outras entradas são desfechos, aprovações, mudanças de chaves e chamadas sem decisão.",
+    "Contado pelo servidor, pelo horário que cada entrada declara. As outras entradas são resultados, aprovações, mudanças de chaves e chamadas sem decisão.",
   ),
 };
 
 const SERIES = [
-  ["allow", DECISIONS.allow[1]],
-  ["ask", DECISIONS.ask[1]],
-  ["deny", DECISIONS.deny[1]],
+  ["allow", VALUES.decision.allow],
+  ["ask", VALUES.decision.ask],
+  ["deny", VALUES.decision.deny],
   ["other", either("Other entries", "Outras entradas")],
 ] as const;
 
@@ -37,13 +37,13 @@ interface Range {
 
 const RANGES = {
   hour: {
-    label: either("Hour", "Hora"),
+    label: either("1 hour", "1 hora"),
     periods: 60,
     format: dates(CLOCK),
     start: (now, offset) => (Math.floor(now.getTime() / 60_000) + offset) * 60_000,
   },
   day: {
-    label: either("Day", "Dia"),
+    label: either("24 hours", "24 horas"),
     periods: 24,
     format: dates(CLOCK),
     start: (now, offset) =>
@@ -56,7 +56,7 @@ const RANGES = {
     start: (now, offset) => new Date(now.getFullYear(), now.getMonth(), now.getDate() + offset).getTime(),
   },
   year: {
-    label: either("Year", "Ano"),
+    label: either("12 months", "12 meses"),
     periods: 12,
     format: dates({ year: "numeric", month: "short" }),
     start: (now, offset) => new Date(now.getFullYear(), now.getMonth() + offset).getTime(),

@@ -1,4 +1,4 @@
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import type { CounterfoilError } from "../../verify.js";
 import { download } from "../files.js";
 import { Icon } from "../icons.js";
@@ -8,17 +8,17 @@ import { Time } from "../text.js";
 import { memory } from "./memory.js";
 
 const t = {
-  title: either("Do not rely on this ledger", "Não confie neste registro"),
+  title: either("Do not rely on this ledger", "Não confie neste log"),
   advice: either(
-    "A check made in this browser failed. Keep the evidence, tell whoever answers for the log, and have it audited with",
-    "Uma conferência feita neste navegador falhou. Guarde a evidência, avise o responsável pelo registro e peça uma auditoria com",
+    "A check made in this browser failed. Tell whoever answers for the log, and have it audited with",
+    "Uma verificação feita neste navegador falhou. Avise o responsável pelo log e peça uma auditoria com",
   ),
   seen: either("Seen", "Visto em"),
   save: either("Save the evidence", "Salvar a evidência"),
-  dismiss: either("Dismiss", "Dispensar"),
+  dismiss: either("Dismiss", "Descartar o alerta"),
   sure: either(
     "Dismiss this warning? It will return only if a check fails again.",
-    "Dispensar este aviso? Ele só voltará se uma conferência falhar de novo.",
+    "Descartar este alerta? Ele só voltará se uma verificação falhar de novo.",
   ),
 };
 
@@ -38,6 +38,7 @@ function stored(): Raised | undefined {
 /** It outlasts the visit, so a server cannot end it by behaving again. The first stands, unless a later one has evidence. */
 export function useAlarm() {
   const [alarm, setAlarm] = useState(stored);
+  useEffect(() => memory.alarm.watch(() => setAlarm(stored())), []);
   function raise({ code, message, conflict }: CounterfoilError): void {
     const earlier = stored();
     const raised =

@@ -17,7 +17,7 @@ import { useChecked, useSession } from "./session.js";
 import { Timeline } from "./timeline.js";
 
 const t = {
-  none: either("The ledger has no such entry", "O registro não tem essa entrada"),
+  none: either("The ledger has no such entry", "O log não tem essa entrada"),
   withheld: either(
     "What the server sent for this entry is not shown",
     "O que o servidor enviou para esta entrada não é mostrado",
@@ -26,37 +26,37 @@ const t = {
   conversation: either("Read the conversation", "Ler a conversa"),
   fields: either("What was signed", "O que foi assinado"),
   raw: either("As JSON, with its signature", "Em JSON, com a assinatura"),
-  call: either("Decision, approval and outcome", "Decisão, aprovação e desfecho"),
+  call: either("Decision, approval and outcome", "Decisão, aprovação e resultado"),
   alone: either(
     "The ledger shows no other entry for this call.",
-    "O registro não mostra outra entrada para esta chamada.",
+    "O log não mostra outra entrada para esta chamada.",
   ),
-  chain: either("In its chain", "Na sua cadeia"),
+  chain: either("In its chain", "Encadeamento"),
   previous: either("Previous", "Anterior"),
   next: either("Next", "Seguinte"),
   first: either("It links to no earlier receipt.", "Não aponta para nenhum recibo anterior."),
   missing: either(
     "It links to a receipt that the ledger does not show.",
-    "Aponta para um recibo que o registro não mostra.",
+    "Aponta para um recibo que o log não mostra.",
   ),
-  last: either("The ledger shows none.", "O registro não mostra nenhuma."),
-  hash: either("Its hash", "Seu hash"),
+  last: either("The ledger shows none.", "Nenhuma entrada posterior no log."),
+  hash: either("Its hash", "Hash da entrada"),
   key: either("Signing key", "Chave que assinou"),
   logged: either("Logged at, by the ledger's word", "Registrada em, segundo o servidor"),
-  path: either("Its path to the root", "Seu caminho até a raiz"),
+  path: either("Its path to the root", "Caminho até a raiz"),
 };
 
 export function Entry({ id }: { id: string }) {
-  const loaded = useChecked(
-    async (client) => {
-      const snapshot = await client.snapshot();
-      return {
-        snapshot,
-        found: await snapshot.entry(/^\d{1,15}$/.test(id) ? Number(id) : (readHash(id) ?? id)),
-      };
-    },
-    [id],
+  return (
+    <Awaited of={useChecked((client) => client.snapshot(), [])}>
+      {(snapshot) => <Within snapshot={snapshot} id={id} />}
+    </Awaited>
   );
+}
+
+function Within({ snapshot, id }: { snapshot: Snapshot; id: string }) {
+  const reference = /^\d{1,15}$/.test(id) ? Number(id) : (readHash(id) ?? id);
+  const loaded = useChecked(async () => (await snapshot.entry(reference)) ?? null, [snapshot]);
   const { error } = loaded;
   if (error instanceof CounterfoilError && error.kind === "false") {
     return (
@@ -69,9 +69,7 @@ export function Entry({ id }: { id: string }) {
   }
   return (
     <Awaited of={loaded}>
-      {({ snapshot, found }) =>
-        found ? <Proved snapshot={snapshot} found={found} /> : <Empty title={t.none} />
-      }
+      {(found) => (found ? <Proved snapshot={snapshot} found={found} /> : <Empty title={t.none} />)}
     </Awaited>
   );
 }
@@ -119,17 +117,19 @@ function Proved({ snapshot, found }: Proof) {
       <Marks found={found} checkpoint={snapshot.checkpoint} />
 
       <div class="columns">
-        <Card title={t.fields}>
-          <Fields receipt={receipt} linkOf={(name, value) => fieldLink(found, name, value)} />
-          <details>
-            <summary>{t.raw}</summary>
-            <div class="well">
-              <JsonBlock value={receipt} />
-            </div>
-          </details>
-        </Card>
         <div class="stack">
           {found.signer.role !== "admin" && <Call snapshot={snapshot} found={found} />}
+          <Card title={t.fields}>
+            <Fields receipt={receipt} linkOf={(name, value) => fieldLink(found, name, value)} />
+            <details>
+              <summary>{t.raw}</summary>
+              <div class="well">
+                <JsonBlock value={receipt} />
+              </div>
+            </details>
+          </Card>
+        </div>
+        <div class="stack">
           <Chain snapshot={snapshot} found={found} />
           <Card title={t.path}>
             <Path found={found} checkpoint={snapshot.checkpoint} />
@@ -154,7 +154,7 @@ function Proved({ snapshot, found }: Proof) {
 function fieldLink({ facets }: Found, name: string, value: string): string | undefined {
   if (/_ref$|^previous|^corrects$/.test(name) && HASH_PATTERN.test(value)) return entryLink(value);
   if (name === "conversation_id" && value === facets.conversation) return conversationLink(value);
-  const field = (["agent", "tool", "policy", "approver"] as const).find(
+  const field = (["agent", "tool", "policy", "approver", "decision", "type"] as const).find(
     (each) => name.startsWith(each) && facets[each] === value,
   );
   return field && linkTo("search", { [field]: value });

@@ -15,7 +15,7 @@ const t = {
   checked: (total: number) =>
     either(
       `${counted(total, "entry", "entries")} checked…`,
-      `${counted(total, "entrada conferida", "entradas conferidas")}…`,
+      `${counted(total, "entrada verificada", "entradas verificadas")}…`,
     ),
 };
 

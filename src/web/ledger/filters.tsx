@@ -1,6 +1,7 @@
 import type { ComponentChildren } from "preact";
-import { DECISIONS } from "../../client/api.js";
-import { formatTime, parseTime } from "../../receipt/time.js";
+import { printable } from "../../errors.js";
+import { formatTime, parseQueryTime } from "../../receipt/time.js";
+import { VALUES } from "../field-words.js";
 import { submitted } from "../hooks.js";
 import { either } from "../language.js";
 import { FILTERS, TIMES } from "./query.js";
@@ -12,29 +13,37 @@ const LABELS: Record<Name, string> = {
   agent: either("Agent", "Agente"),
   tool: either("Tool", "Ferramenta"),
   decision: either("Decision", "Decisão"),
-  conversation: either("Conversation", "Conversa"),
+  type: either("Kind of entry", "Tipo de entrada"),
   since: either("From", "De"),
   until: either("To", "Até"),
+  conversation: either("Conversation", "Conversa"),
   signer: either("Signer", "Signatário"),
   approver: either("Approver", "Aprovador"),
   policy: either("Policy", "Política"),
-  type: either("Kind of entry", "Tipo de entrada"),
   logged_since: either("Logged from", "Registrada desde"),
   logged_until: either("Logged up to", "Registrada até"),
   approval: either("Hash of an approval", "Hash de uma aprovação"),
   cites: either("Hash of the decision cited", "Hash da decisão citada"),
-  action: either("Fingerprint of an action", "Impressão digital de uma ação"),
+  action: either("Fingerprint of an action", "Hash de uma ação"),
   order: either("Order", "Ordem"),
 };
 const NAMES = Object.keys(LABELS) as Name[];
 const [COMMON, RARE] = [NAMES.slice(0, 6), NAMES.slice(6)];
 
+const ANY = { "": either("Any", "Qualquer") };
+const CHOICES: Partial<Record<Name, Record<string, string>>> = {
+  decision: { ...ANY, ...VALUES.decision },
+  type: { ...ANY, ...VALUES.type },
+  order: {
+    "": either("Newest first", "Mais recentes primeiro"),
+    oldest: either("Oldest first", "Mais antigas primeiro"),
+  },
+};
+
 const t = {
   more: either("More filters", "Mais filtros"),
   search: either("Search", "Buscar"),
   clear: either("Clear", "Limpar"),
-  newest: either("Newest first", "Mais recentes primeiro"),
-  oldest: either("Oldest first", "Mais antigas primeiro"),
   clock: either("Time of day, if not the whole day", "Horário, se não for o dia inteiro"),
   exact: either(
     "Values must match exactly. Times are in",
@@ -61,7 +70,11 @@ export function Filters({ params, onRepeat }: { params: URLSearchParams; onRepea
   const fields = (names: Name[]) => (
     <div class="filters">
       {names.map((name) => (
-        <Field key={name} name={name} value={params.get(name) ?? ""} />
+        <Field
+          key={name}
+          name={name}
+          value={name === "order" && params.get(name) === "newest" ? "" : (params.get(name) ?? "")}
+        />
       ))}
     </div>
   );
@@ -78,11 +91,6 @@ export function Filters({ params, onRepeat }: { params: URLSearchParams; onRepea
         <summary>{t.more}</summary>
         {fields(RARE)}
       </details>
-      <datalist id="decisions">
-        {DECISIONS.map((decision) => (
-          <option key={decision} value={decision} />
-        ))}
-      </datalist>
       <div class="actions">
         <button class="primary">{t.search}</button>
         {params.size > 0 && (
@@ -105,13 +113,17 @@ function Field({ name, value }: { name: Name; value: string }) {
       {control}
     </label>
   );
-  if (name === "order") {
+  const choices = CHOICES[name];
+  if (choices) {
+    // Other tools' receipts have other values, which come by link.
+    const all = Object.hasOwn(choices, value) ? choices : { ...choices, [value]: printable(value) };
     return labelled(
       <select name={name}>
-        <option value="">{t.newest}</option>
-        <option value="oldest" selected={value === "oldest"}>
-          {t.oldest}
-        </option>
+        {Object.entries(all).map(([each, label]) => (
+          <option key={each} value={each} selected={each === value}>
+            {label}
+          </option>
+        ))}
       </select>,
     );
   }
@@ -124,8 +136,7 @@ function Field({ name, value }: { name: Name; value: string }) {
       </div>
     );
   }
-  const props = { name, defaultValue: value, autocapitalize: "none", spellcheck: false } as const;
-  return labelled(<input {...props} list={name === "decision" ? "decisions" : undefined} />);
+  return labelled(<input name={name} defaultValue={value} autocapitalize="none" spellcheck={false} />);
 }
 
 // As on the command line, a period that ends with a date includes that whole day. Both are in the reader's zone.
@@ -136,7 +147,7 @@ function instantOf(name: Name, day: string, clock: string): string {
 }
 
 function wallClock(name: Name, text: string): [day: string, clock: string] {
-  const time = parseTime(text);
+  const time = parseQueryTime(text);
   if (time === undefined) return ["", ""];
   const local = (at: number) => new Date(at - new Date(at).getTimezoneOffset() * 60_000).toISOString();
   const clock = local(time).slice(11, 16);

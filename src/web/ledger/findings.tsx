@@ -11,12 +11,12 @@ const t = {
   title: either("Open findings", "Achados em aberto"),
   about: either(
     "Authentic entries that are out of order: gaps, forks and misused approvals. This list is the ledger's word; an audit works it out anew.",
-    "Entradas autênticas que estão fora de ordem: lacunas, bifurcações e aprovações mal usadas. Esta lista é a palavra do servidor; uma auditoria a refaz do zero.",
+    "Entradas autênticas com irregularidades: lacunas, bifurcações e uso indevido de aprovações. Esta lista é informada pelo servidor; uma auditoria a refaz do zero.",
   ),
   none: either("No open findings", "Nenhum achado em aberto"),
   noneWhy: either(
     "The ledger reports no gap, fork or misused approval.",
-    "O servidor não aponta nenhuma lacuna, bifurcação ou aprovação mal usada.",
+    "O servidor não aponta nenhuma lacuna, bifurcação ou uso indevido de aprovação.",
   ),
   first: either("First page", "Primeira página"),
   next: either("Next", "Próxima"),

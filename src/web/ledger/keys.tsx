@@ -1,3 +1,4 @@
+import { isInPeriod } from "../../rules/filter.js";
 import type { Tenure } from "../../rules/keys.js";
 import { either } from "../language.js";
 import { Awaited, Badge } from "../parts.js";
@@ -14,7 +15,7 @@ const t = {
   ),
   columns: either(
     ["Signer", "May sign", "Entries", "State"],
-    ["Signatário", "Pode assinar", "Entradas", "Estado"],
+    ["Signatário", "Pode assinar", "Entradas", "Situação"],
   ),
   signs: {
     admin: either("Changes of keys and readers", "Mudanças de chaves e de leitores"),
@@ -26,7 +27,7 @@ const t = {
   to: either("to", "até"),
   now: either("now", "agora"),
   active: either("In force", "Em vigor"),
-  lapsed: either("Past its dates", "Fora da validade"),
+  lapsed: either("Outside its dates", "Fora da validade"),
   change: either("Terms changed", "Termos alterados"),
   revocation: either("Revoked", "Revogada"),
 };
@@ -68,7 +69,7 @@ function Key({
   size: number;
 }) {
   const share = (entries: number) => `${(entries / size) * 100}%`;
-  const hasLapsed = (window.until ?? Infinity) <= Date.now();
+  const isCurrent = isInPeriod(Date.now(), { since: window.from, until: window.until });
   return (
     <tr>
       <td>
@@ -77,7 +78,7 @@ function Key({
             <Text>{name}</Text>
           </b>
         </a>{" "}
-        <span class="quiet">{ROLES[role]}</span>
+        <span class="quiet">({ROLES[role]})</span>
         <p class="quiet">
           <code>{publicKey}</code>
         </p>
@@ -113,7 +114,7 @@ function Key({
         {end ? (
           <Badge tone={end.by === "revocation" ? "bad" : "plain"}>{t[end.by]}</Badge>
         ) : (
-          <Badge tone={hasLapsed ? "plain" : "good"}>{hasLapsed ? t.lapsed : t.active}</Badge>
+          <Badge tone={isCurrent ? "good" : "plain"}>{isCurrent ? t.active : t.lapsed}</Badge>
         )}
       </td>
     </tr>

@@ -1,10 +1,10 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { type Checkpoint, CounterfoilError } from "../../verify.js";
-import { type Loaded, useFragment, useLoad, useTitle } from "../hooks.js";
+import { isOutage, type Loaded, useFragment, useLoad, useTitle } from "../hooks.js";
 import { Icon } from "../icons.js";
 import { either, lookUp } from "../language.js";
-import { Empty, Failure, Header, Loading, start } from "../parts.js";
+import { Empty, Failure, Header, Loading, Notice, start } from "../parts.js";
 import { Text } from "../text.js";
 import { common } from "../words.js";
 import { Access, TokenCard } from "./access.js";
@@ -13,11 +13,11 @@ import { Conversation } from "./conversation.js";
 import { Entry } from "./entry.js";
 import { Findings } from "./findings.js";
 import { Keys } from "./keys.js";
-import { memory } from "./memory.js";
-import { Overview, REFRESH_MS } from "./overview.js";
+import { memory, setToken, tokenInUse } from "./memory.js";
+import { Overview } from "./overview.js";
 import { linkTo, type Route, routeOf } from "./routes.js";
 import { Search } from "./search.js";
-import { Session, SessionContext } from "./session.js";
+import { REFRESH_MS, Session, SessionContext } from "./session.js";
 
 const TABS = {
   "": either("Overview", "Visão geral"),
@@ -30,45 +30,62 @@ const TABS = {
 const t = {
   titles: { ...TABS, entry: common.entry, conversation: either("Conversation", "Conversa") },
   views: either("Views", "Seções"),
-  failed: either("CHECK FAILED", "FALHA NA CONFERÊNCIA"),
+  failed: either("CHECK FAILED", "FALHA NA VERIFICAÇÃO"),
   unpinned: either(
     "This page is taking the server's word for the log's key.",
-    "Esta página está confiando na palavra do servidor quanto à chave do registro.",
+    "A chave do log foi informada pelo próprio servidor e não foi confirmada.",
   ),
   pin: either("Pin a trust file", "Fixar um arquivo de confiança"),
   pinned: either(
     "Checking against your pinned trust file.",
-    "Conferindo com o seu arquivo de confiança fixado.",
+    "Verificando com o seu arquivo de confiança fixado.",
   ),
+  refused: either(
+    "Your token has expired or was revoked. Paste another.",
+    "Seu token expirou ou foi revogado. Cole outro.",
+  ),
+  nothing: either("Nothing is shown", "Nada é mostrado"),
+  review: either("Review your trust file", "Revise o seu arquivo de confiança"),
   noView: either("There is no such page", "Esta página não existe"),
   withheld: either(
-    "Nothing is shown, since this log cannot be matched with what you trust and have seen.",
-    "Nada é mostrado, pois este registro não confere com aquilo em que você confia e que já viu.",
+    "This log cannot be matched with what you trust and have seen.",
+    "Este log não corresponde àquilo em que você confia e que já viu.",
   ),
 };
 
 function App() {
-  const fragment = useFragment();
-  const route = routeOf(fragment);
+  useFragment();
+  const token = takeLinkedToken();
+  const route = routeOf(location.hash.slice(1));
   const { alarm, raise, dismiss } = useAlarm();
   const [revision, setRevision] = useState(0);
+  const [wasRefused, setRefused] = useState(false);
   const reopen = () => setRevision((count) => count + 1);
 
-  const opened = useLoad(() => Session.open(raise), [revision]);
+  useEffect(() => memory.trust.watch(reopen), []);
+  useEffect(() => memory.keptToken.watch(reopen), []);
+
+  function onFailure(error: CounterfoilError): void {
+    if (error.kind === "false") raise(error);
+    if (error.code !== "unauthorized" || token !== tokenInUse()) return;
+    setToken(undefined);
+    setRefused(true);
+  }
+  const opened = useLoad(() => Session.open(onFailure), [revision, token]);
   const session = opened.value;
   const standing = useLoad(async () => session?.head(), [session], REFRESH_MS);
 
-  useTitle(alarm ? t.failed : (lookUp(t.titles, route.view) ?? t.noView));
+  useTitle(alarm ? t.failed : `${lookUp(t.titles, route.view) ?? t.noView} ${route.id.slice(0, 15)}`.trim());
   const main = useRef<HTMLElement>(null);
   const shown = useRef(`${route.view}/${route.id}`);
-  useEffect(() => {
+  useLayoutEffect(() => {
     // As after a real navigation, a keyboard or a screen reader starts from the top of the new view.
     if (shown.current === (shown.current = `${route.view}/${route.id}`)) return;
     main.current?.focus({ preventScroll: true });
     scrollTo(0, 0);
-  }, [fragment]);
+  }, [route.view, route.id]);
 
-  const isPinned = memory.trust.get() !== undefined;
+  const isPinned = session?.isPinned ?? memory.trust.get() !== undefined;
   return (
     <SessionContext.Provider value={session}>
       <Header name={standing.value && <Text>{standing.value.origin}</Text>}>
@@ -88,12 +105,13 @@ function App() {
         </p>
       </aside>
       <main ref={main} tabIndex={-1}>
+        {wasRefused && token === undefined && <Notice tone="warn" title={t.refused} role="alert" />}
         {route.view === "access" ? (
           <Access onChange={reopen} failure={standing.error} />
         ) : opened.error !== undefined ? (
           <Failure error={opened.error} retry={opened.retry} />
         ) : (
-          <Checked standing={standing}>
+          <Checked standing={standing} hasAlarm={alarm !== undefined}>
             {(head) =>
               route.view === "" || session?.hasToken ? (
                 <View route={route} head={head} onToken={reopen} />
@@ -111,18 +129,25 @@ function App() {
 /** Nothing is shown of a log that fails, or has never passed. One that only stops answering stays on the screen. */
 function Checked({
   standing,
+  hasAlarm,
   children,
 }: {
   standing: Loaded<Checkpoint | undefined>;
+  hasAlarm: boolean;
   children: (head: Checkpoint) => ComponentChildren;
 }) {
   const { value, error, retry } = standing;
-  const isAway = error instanceof CounterfoilError && ["unreachable", "overloaded"].includes(error.code);
+  const isAway = isOutage(error);
   if (error !== undefined && !isAway) {
     return (
       <>
-        <Failure error={error} retry={retry} />
-        <p>{t.withheld}</p>
+        <h1>{t.nothing}</h1>
+        <p>
+          {t.withheld} <a href={linkTo("access")}>{t.review}</a>
+        </p>
+        {!(error instanceof CounterfoilError && error.kind === "false" && hasAlarm) && (
+          <Failure error={error} retry={retry} />
+        )}
       </>
     );
   }
@@ -154,10 +179,18 @@ function View({
   return lookUp(views, view) ?? <Empty title={t.noView} />;
 }
 
-// The demo's link carries its token. A trust file never comes that way, since the server's operator writes links too.
-const token = routeOf(location.hash.slice(1)).params.get("token");
-if (token !== null) {
-  if (/^[!-~]+$/.test(token)) memory.tabToken.set(token);
-  history.replaceState(null, "", linkTo(""));
+/**
+ * The demo's link carries its token. A trust file never comes that way, since the server's operator writes links too.
+ * Returns the token that is then in use.
+ */
+function takeLinkedToken(): string | undefined {
+  const { view, id, params } = routeOf(location.hash.slice(1));
+  const { token, ...rest } = Object.fromEntries(params) as Record<string, string | undefined>;
+  if (token !== undefined) {
+    if (/^[!-~]+$/.test(token)) memory.tabToken.set(token);
+    history.replaceState(null, "", linkTo(id ? `${view}/${id}` : view, rest));
+  }
+  return tokenInUse();
 }
-start(<App />);
+
+start(<App />, { needsStorage: true });

@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import { useRef } from "preact/hooks";
 import type { Checkpoint, ErrorCode, Found } from "../../verify.js";
 import { counted, either } from "../language.js";
 import { Failure, Notice } from "../parts.js";
@@ -8,7 +9,7 @@ import { entryLink } from "./routes.js";
 import { useChecked, useSession } from "./session.js";
 
 const t = {
-  label: either("Checks made in this browser", "Conferências feitas neste navegador"),
+  label: either("Checks made in this browser", "Verificações feitas neste navegador"),
   signed: either("Signature verified", "Assinatura verificada"),
   signedBy: (role: string, name: ComponentChildren, entry: ComponentChildren) =>
     either(
@@ -16,14 +17,14 @@ const t = {
         Signed by the {role} {name}, whose key was registered in entry {entry}.
       </>,
       <>
-        Assinada pelo {role} {name}, cuja chave foi registrada na entrada {entry}.
+        Assinada pelo {role} {name}, cuja chave foi cadastrada na entrada {entry}.
       </>,
     ),
   included: either("Inclusion verified", "Inclusão verificada"),
   inTree: (size: number) =>
     either(
       `It is in the log's signed tree of ${counted(size, "entry", "entries")}.`,
-      `Está na árvore assinada do registro, de ${counted(size, "entrada", "entradas")}.`,
+      `Está na árvore assinada do log, de ${counted(size, "entrada", "entradas")}.`,
     ),
   witnessed: either("Witnessed", "Testemunhada"),
   cosignedBy: either(
@@ -33,16 +34,16 @@ const t = {
   waiting: either("Asking for cosignatures…", "Buscando as assinaturas das testemunhas…"),
   notYet: either("Not witnessed yet", "Ainda não testemunhada"),
   short: either(
-    "The quorum has not cosigned a tree that holds it.",
-    "O quórum não assinou uma árvore que a contenha.",
+    "The ledger shows no tree that holds it and that the quorum has cosigned.",
+    "O servidor não mostra nenhuma árvore que a contenha e que o quórum tenha assinado.",
   ),
   unwitnessed: either("Not witnessed", "Não testemunhada"),
   noQuorum: either("The trust file asks for no witness.", "O arquivo de confiança não exige testemunhas."),
   badSignature: either("Signature refused", "Assinatura recusada"),
-  noSignature: either("Signature not checked", "Assinatura não conferida"),
-  badInclusion: either("Inclusion failed", "Inclusão refutada"),
-  noInclusion: either("Inclusion not established", "Inclusão não estabelecida"),
-  noWitnesses: either("Witnesses not checked", "Testemunhas não conferidas"),
+  noSignature: either("Signature not checked", "Assinatura não verificada"),
+  badInclusion: either("Inclusion failed", "Prova de inclusão inválida"),
+  noInclusion: either("Inclusion not established", "Inclusão não comprovada"),
+  noWitnesses: either("Witnesses not checked", "Testemunhas não verificadas"),
 };
 
 /** An entry is `Found` only once this browser has verified its signature and its inclusion. */
@@ -70,17 +71,25 @@ export function Marks({ found, checkpoint }: { found: Found; checkpoint: Checkpo
 }
 
 function Witnessed({ found }: { found: Found }) {
+  const proved = useRef<Checkpoint>(null);
   const { value, error, retry } = useChecked(
-    (client) => client.inclusion(found.receipt, { wait: "witnessed" }),
+    async (client) => {
+      const cosigned = proved.current ? undefined : await client.cosignedHead();
+      if (cosigned?.status === "witnessed" && cosigned.size > found.index) {
+        const { checkpoint } = await client.inclusion(found.receipt, { wait: "witnessed" });
+        if (checkpoint.status === "witnessed") proved.current = checkpoint;
+      }
+      return proved.current;
+    },
     [found],
+    2000,
   );
   if (error !== undefined) return <Failure error={error} retry={retry} />;
-  if (!value) return <Notice tone="plain" title={t.waiting} />;
-  const { status, witnesses } = value.checkpoint;
-  return status === "witnessed" ? (
+  if (value === undefined) return <Notice tone="plain" title={t.waiting} />;
+  return value ? (
     <Notice tone="good" title={t.witnessed}>
       <p>
-        {t.cosignedBy} <Text max={400}>{witnesses.map(({ name }) => name).join(", ")}</Text>.
+        {t.cosignedBy} <Text max={400}>{value.witnesses.map(({ name }) => name).join(", ")}</Text>.
       </p>
     </Notice>
   ) : (

@@ -9,10 +9,9 @@ import { Lines, TokenCard } from "./access.js";
 import { Activity } from "./activity.js";
 import { FindingList, useFindings } from "./findings.js";
 import { linkTo } from "./routes.js";
-import { useChecked, useSession } from "./session.js";
+import { REFRESH_MS, useChecked, useSession } from "./session.js";
 import { Witnesses } from "./witnesses.js";
 
-export const REFRESH_MS = 5000;
 const LISTED = 3;
 
 const t = {
@@ -22,10 +21,10 @@ const t = {
   extends: (size: number) =>
     either(
       `Consistent with the ${number(size)} seen before`,
-      `Consistente com as ${number(size)} vistas antes`,
+      `Consistente com as ${number(size)} já verificadas`,
     ),
-  head: either("Newest tree head", "Topo mais recente da árvore"),
-  signed: either("Signature checked in this browser", "Assinatura conferida neste navegador"),
+  head: either("Newest tree head", "Último checkpoint"),
+  signed: either("Signature checked in this browser", "Assinatura verificada neste navegador"),
   witnessed: either("Witnessed entries", "Entradas testemunhadas"),
   noQuorum: either("The trust file asks for no witness", "O arquivo de confiança não exige testemunhas"),
   none: either("None", "Nenhuma"),
@@ -95,7 +94,14 @@ export function Overview({ head, range, onToken }: OverviewProps) {
           note={hasToken ? t.word : t.needsToken}
           isAmiss={Boolean(open?.items.length)}
         >
-          {open ? `${number(open.items.length)}${open.next === null ? "" : "+"}` : "–"}
+          {open ? (
+            <a href={linkTo("findings")}>
+              {number(open.items.length)}
+              {open.next !== null && "+"}
+            </a>
+          ) : (
+            "–"
+          )}
         </Figure>
       </dl>
 

@@ -6,14 +6,14 @@ import { either } from "../language.js";
 
 const t = {
   root: either("Signed root", "Raiz assinada"),
-  own: either("This entry", "Esta entrada"),
+  own: either("This entry's leaf", "Folha desta entrada"),
   span: (from: number, to: number) =>
     from === to
       ? either(`entry ${from}`, `entrada ${from}`)
       : either(`entries ${from}–${to}`, `entradas ${from}–${to}`),
   how: either(
     "From the bottom up, each hash is joined with the one beside it. This browser did that, and arrived at the root that the log signed.",
-    "De baixo para cima, cada hash é combinado com o que está ao lado. Este navegador fez isso e chegou à raiz que o registro assinou.",
+    "De baixo para cima, cada hash é combinado com o que está ao lado. Este navegador fez isso e chegou à raiz que o log assinou.",
   ),
 };
 

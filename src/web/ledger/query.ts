@@ -1,5 +1,5 @@
 import { CounterfoilError, quote } from "../../errors.js";
-import { parseTime } from "../../receipt/time.js";
+import { parseQueryTime } from "../../receipt/time.js";
 import { FIELDS, termsFrom } from "../../rules/filter.js";
 import type { LedgerClient, Query } from "../../verify.js";
 import { listOf } from "../../client/snapshot.js";
@@ -17,8 +17,7 @@ export function queryOf(params: URLSearchParams): Query {
   }
   const [since, until, loggedSince, loggedUntil] = TIMES.map((name) => {
     const text = params.get(name);
-    // A "+" that was not escaped has become a space.
-    const time = text === null ? undefined : parseTime(text.replace(/ (?=\d\d:\d\d$)/, "+"));
+    const time = text === null ? undefined : parseQueryTime(text);
     if (text === null || time !== undefined) return time;
     throw badLink(`${name} is not a time with its zone, such as 2027-01-02T15:04:05Z`);
   });

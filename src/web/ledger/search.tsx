@@ -21,7 +21,7 @@ const t = {
   none: either("No entry matches", "Nenhuma entrada corresponde"),
   noneWhy: either(
     "Check the spelling and the capitals, or leave out a filter.",
-    "Confira a grafia e as maiúsculas, ou retire um filtro.",
+    "Verifique a grafia e as maiúsculas, ou retire um filtro.",
   ),
   decision: either("Decision", "Decisão"),
   conversation: either("Conversation", "Conversa"),
@@ -31,7 +31,7 @@ const t = {
   next: either("Next", "Próxima"),
   proved: either(
     "This browser has checked each entry's signature and its place in the log. Only an audit shows that none was left out.",
-    "Este navegador conferiu a assinatura de cada entrada e o seu lugar no registro. Só uma auditoria mostra que nenhuma ficou de fora.",
+    "Este navegador verificou a assinatura de cada entrada e o seu lugar no log. Só uma auditoria mostra que nenhuma ficou de fora.",
   ),
 };
 
@@ -100,6 +100,15 @@ function Jump() {
   );
 }
 
+/** The row by which the reader left, so that going back returns to it. */
+let left: number | undefined;
+
+function resume(link: HTMLElement | null): void {
+  if (!link) return;
+  left = undefined;
+  link.focus();
+}
+
 function Results({ entries }: { entries: Found[] }) {
   return (
     <table class="folding">
@@ -114,7 +123,13 @@ function Results({ entries }: { entries: Found[] }) {
         {entries.map((found) => (
           <tr key={found.index}>
             <td class="tight">
-              <a href={entryLink(found.index)}>{found.index}</a>
+              <a
+                href={entryLink(found.index)}
+                onClick={() => (left = found.index)}
+                ref={found.index === left ? resume : undefined}
+              >
+                {found.index}
+              </a>
             </td>
             <td class="tight quiet">
               <Time at={found.facets.time} format={brief} />

@@ -16,7 +16,8 @@ export function Timeline({ entries, current }: { entries: readonly Found[]; curr
     <ol class="timeline">
       {entries.map((found) => {
         const { index, receipt, facets, signer } = found;
-        const rule = textIn(signedFieldsOf(receipt).rule);
+        const { rule: stated, code } = signedFieldsOf(receipt);
+        const rule = stated === code ? undefined : textIn(stated);
         const name = `${common.entry} ${index}`;
         return (
           <li key={index} aria-current={index === current || undefined}>

@@ -6,33 +6,33 @@ import type { Tone } from "../icons.js";
 import { counted, either } from "../language.js";
 import { Awaited, Badge, Card, Empty } from "../parts.js";
 import { Distance, Text } from "../text.js";
-import { useSession } from "./session.js";
+import { REFRESH_MS, useSession } from "./session.js";
 
 const t = {
   title: either("Witnesses", "Testemunhas"),
-  none: either("This log has no witness", "Este registro não tem testemunhas"),
+  none: either("This log has no witness", "Este log não tem testemunhas"),
   why: either(
     "Without one, nothing shows that other readers are given the same history as you.",
-    "Sem uma, nada mostra que os outros leitores recebem a mesma história que você.",
+    "Sem uma, nada mostra que os outros leitores recebem o mesmo histórico que você.",
   ),
   cosigned: (size: number) =>
     either(
       `Cosigned ${counted(size, "entry", "entries")}`,
       `Assinou ${counted(size, "entrada", "entradas")}`,
     ),
-  absent: either("Has not cosigned the published tree head", "Não assinou o topo publicado"),
+  absent: either("Has not cosigned the published tree head", "Não assinou o checkpoint publicado"),
   unlisted: either("Not in your trust file", "Não consta do seu arquivo de confiança"),
   how: either(
     "Cosignatures are checked in this browser. Each state is the ledger's own report.",
-    "As assinaturas são conferidas neste navegador. Cada estado é informado pelo próprio servidor.",
+    "As assinaturas são verificadas neste navegador. Cada situação é informada pelo próprio servidor.",
   ),
 };
 
 const STATES = {
-  ok: ["good", either("Answering", "Respondendo")],
+  ok: ["good", either("Answering", "Ativa")],
   slow: ["warn", either("Slow", "Lenta")],
-  failing: ["bad", either("Failing", "Falhando")],
-  alarm: ["bad", either("Disputes this log", "Contesta este registro")],
+  failing: ["bad", either("Failing", "Com falha")],
+  alarm: ["bad", either("Disputes this log", "Contesta este log")],
   unknown: ["plain", either("Not heard yet", "Sem resposta ainda")],
   unasked: ["warn", either("Not asked by the ledger", "Não consultada pelo servidor")],
 } satisfies Record<string, [Tone, string]>;
@@ -43,7 +43,7 @@ export function Witnesses({ cosigned }: { cosigned: Loaded<Checkpoint | null> })
     async () =>
       session.hasToken ? (await session.ledgersWord(WitnessesReply, "v1/witnesses")).items : undefined,
     [session],
-    5000,
+    REFRESH_MS,
   );
   // A witness is its key. Names mean something only within one trust file.
   const trusted = session.trust.witnesses.map(({ name, key }) => ({ name, key: formatVerifierKey(key) }));

@@ -9,7 +9,7 @@ import { Result } from "./result.js";
 
 const t = {
   name: either("Offline verifier", "Verificador off-line"),
-  title: either("Check evidence", "Confira uma evidência"),
+  title: either("Check evidence", "Verifique uma evidência"),
   about: either(
     "This page is one file. It makes no request, and what you give it stays on this device.",
     "Esta página é um único arquivo. Ela não faz nenhuma requisição, e o que você lhe der fica neste dispositivo.",
@@ -35,7 +35,7 @@ const t = {
     "A key inside the evidence proves nothing.",
     "Uma chave dentro da evidência não prova nada.",
   ),
-  checking: either("Checking…", "Conferindo…"),
+  checking: either("Checking…", "Verificando…"),
   clear: either("Start again", "Recomeçar"),
 };
 

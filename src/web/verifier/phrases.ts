@@ -12,13 +12,13 @@ const uses = (total: number) => counted(total, "uso foi aprovado", "usos foram a
 
 export const PORTUGUESE: Phrases = {
   signedTree: (origin, size, time, holding) =>
-    `o registro ${origin} assinou uma árvore de ${counted(size, "entrada", "entradas")}${holds(holding)}${time ? `, em ${time} pelo seu próprio relógio` : ""}`,
+    `o log ${origin} assinou uma árvore de ${counted(size, "entrada", "entradas")}${holds(holding)}${time ? `, em ${time} pelo seu próprio relógio` : ""}`,
   cosigned: (name, time) => `a testemunha ${name} também assinou essa árvore${time ? ` em ${time}` : ""}`,
   quorumMet: "o quórum do arquivo de confiança foi atingido",
   entrySigned: (index, signer) =>
     `a entrada ${index} não mudou desde que a chave ${signer.publicKey} a assinou, e a entrada ${signer.index} havia cadastrado essa chave como o ${ROLES[signer.role]} ${signer.name}`,
   entriesSigned: (total) =>
-    `nenhuma das ${total} entradas mudou desde que foi assinada, cada uma por uma chave que o administrador do registro havia cadastrado para isso`,
+    `nenhuma das ${total} entradas mudou desde que foi assinada, cada uma por uma chave que o administrador do log havia cadastrado para isso`,
   leafHas: (bytes, hash) => `a entrada tem ${counted(bytes, "byte", "bytes")}, com o hash ${hash}`,
   receiptSigned: (key) => `o recibo não mudou desde que a chave ${key} o assinou`,
   receiptsSigned: (total, keys) =>
@@ -31,13 +31,13 @@ export const PORTUGUESE: Phrases = {
     "que a política citada foi aplicada",
     "quem detém a chave",
   ],
-  noWitness: "que outros viram o mesmo registro: nenhuma testemunha do arquivo de confiança o assinou",
+  noWitness: "que outros viram o mesmo log: nenhuma testemunha do arquivo de confiança o assinou",
   predecessorsOutside: (total) =>
     `o que veio antes de ${counted(total, "recibo", "recibos")} cujo antecessor está fora deste pacote`,
   approvalsOutside: (total) => `que ${uses(total)}: a aprovação está fora deste pacote`,
   takesAudit:
-    "que a chave não havia sido revogada, que uma aprovação foi usada só uma vez, ou que nenhum outro recibo falta ou está fora de ordem: isso exige uma auditoria do registro inteiro",
-  signatureUnchecked: "que a assinatura é verdadeira: informe a chave do gateway",
+    "que a chave não havia sido revogada, que uma aprovação foi usada só uma vez, ou que nenhum outro recibo falta ou está fora de ordem: isso exige uma auditoria do log inteiro",
+  signatureUnchecked: "que a assinatura é válida: informe a chave do gateway",
   notReceipt: "o que a entrada é: ela não é um recibo",
   unregistered: (isPinned) =>
     `que a chave ${isPinned ? "" : "é da sua confiança, ou "}estava cadastrada para isso: um pacote mostra o cadastro`,
@@ -46,5 +46,5 @@ export const PORTUGUESE: Phrases = {
   approverUnknown:
     "que a chave de uma aprovação pertence ao aprovador citado, ou a algum aprovador: um pacote mostra isso",
   notInLedger:
-    'que algo disto está em um registro, que nenhum recibo mais novo foi cortado, ou que a chave não foi revogada; "counterfoil prove" mostra o primeiro ponto',
+    'que algo disto está em um log, que nenhum recibo mais novo foi cortado, ou que a chave não foi revogada; "counterfoil prove" mostra o primeiro ponto',
 };

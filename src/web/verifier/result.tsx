@@ -17,8 +17,8 @@ import type { Checked } from "./check.js";
 import { PORTUGUESE } from "./phrases.js";
 
 const t = {
-  established: either("This establishes that", "Isto estabelece que"),
-  open: either("It does not establish", "Isto não estabelece"),
+  established: either("This establishes that", "Isto comprova que"),
+  open: either("It does not establish", "Isto não comprova"),
   notes: either("Note", "Observação"),
   entries: (total: number) =>
     either(counted(total, "entry", "entries"), counted(total, "entrada", "entradas")),
@@ -28,22 +28,22 @@ const t = {
   cites: either("What that cites", "O que é citado"),
   more: (total: number) => either(`and ${number(total)} more`, `e mais ${number(total)}`),
   needs: either(
-    "A bundle needs its own log's trust file. Loose receipts need their gateway's key.",
-    "Um pacote exige o arquivo de confiança do seu próprio registro. Recibos avulsos exigem a chave do gateway.",
+    "A bundle needs its own log's trust file. Loose receipts need their gateway's key, which step 2 also takes.",
+    "Um pacote exige o arquivo de confiança do seu próprio log. Recibos avulsos exigem a chave do gateway, que o passo 2 também aceita.",
   ),
-  misbehaviour: either("Misbehaviour proved", "Fraude comprovada"),
+  misbehaviour: either("Misbehaviour proved", "Irregularidade comprovada"),
   forked: either(
     "The log's key signed these trees, and no one history has them. Its operator has shown two histories, or has lost control of the key.",
-    "A chave do registro assinou estas árvores, e nenhuma história única contém as duas. O operador mostrou duas histórias, ou perdeu o controle da chave.",
+    "A chave do log assinou estas árvores, e nenhum histórico único contém as duas. O operador mostrou dois históricos, ou perdeu o controle da chave.",
   ),
-  log: either("Log", "Registro"),
+  log: either("Log", "Log"),
 };
 
 const STANDINGS: Record<ReturnType<typeof standingOf>, [Tone, string]> = {
   verified: ["good", either("Verified", "Verificado")],
   findings: ["warn", either("Verified, with findings", "Verificado, com achados")],
-  false: ["bad", either("Failed", "Reprovado")],
-  unchecked: ["warn", either("Could not check", "Não foi possível conferir")],
+  false: ["bad", either("Failed", "Falha na verificação")],
+  unchecked: ["warn", either("Could not check", "Não foi possível verificar")],
 };
 
 export function Result({ name, verdict, contents }: Checked) {
@@ -93,7 +93,11 @@ function Problems({ problems }: { problems: Problem[] }) {
           <Notice
             key={i}
             tone={isFalse ? "bad" : "warn"}
-            title={line === undefined ? headline : `${common.line} ${line}: ${headline}`}
+            title={
+              line === undefined || code === "no_trusted_key"
+                ? headline
+                : `${common.line} ${line}: ${headline}`
+            }
           >
             {code === "no_trusted_key" && <p>{t.needs}</p>}
             <Detail code={code} message={message} />
