@@ -25,6 +25,8 @@ interface Flood {
 const [flooders, honest] = [new Gateways(8), new Gateways(1)];
 const receipts = await flooders.sign(100_000);
 const forged = receipts.slice(0, 10_000).map((text) => text.replace("travel-policy", "forged-policy"));
+const quantum = new Gateways(8, "ML-DSA-65");
+const slow = await quantum.sign(4000);
 const batches = (texts: string[], size: number) =>
   Array.from({ length: texts.length / size }, (_, i) =>
     request("/v1/receipts", `[${texts.slice(i * size, (i + 1) * size).join()}]`),
@@ -34,6 +36,8 @@ const floods: Record<string, (token: string) => Flood> = {
   none: () => ({ connections: 0, requests: [] }),
   "receipts, 500 × 1,000": () => ({ connections: 500, requests: batches(receipts, 1000) }),
   "receipts, 100 × 10,000": () => ({ connections: 100, requests: batches(receipts, 10_000) }),
+  "ML-DSA-65 receipts, 16 × 100": () => ({ connections: 16, requests: batches(slow, 100) }),
+  "ML-DSA-65 receipts, 64 × 1,000": () => ({ connections: 64, requests: batches(slow, 1000) }),
   "bad signatures, 64 × 1,000": () => ({ connections: 64, requests: batches(forged, 1000) }),
   "the same, reconnecting": () => ({ connections: 64, requests: batches(forged, 1000), reconnects: true }),
   "bad signatures, 256 × 1": () => ({ connections: 256, requests: batches(forged, 1) }),
@@ -59,6 +63,7 @@ async function measure(floodOf: (token: string) => Flood): Promise<object> {
   try {
     const { client } = server;
     await server.register(flooders);
+    await server.register(quantum);
     await server.register(honest);
     await Promise.all((await honest.sign(2000)).map((text) => client.append(Buffer.from(text))));
     const flood = floodOf(readFileSync(pathsIn(dir).readerToken, "utf8").trim());

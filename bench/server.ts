@@ -2,7 +2,7 @@ import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { LedgerClient, loadSigner } from "../src/index.js";
+import { keyOf, LedgerClient, loadSigner, registrationOf } from "../src/index.js";
 import { pathsIn } from "../src/ledger/paths.js";
 import type { Gateways } from "./workload.js";
 
@@ -48,11 +48,8 @@ export async function serve(dir: string) {
     pid: child.pid,
     async register(gateways: Gateways) {
       const admin = await loadSigner(pathsIn(dir).adminKey);
-      for (const { agent: name, signer } of gateways.all) {
-        const public_key = Buffer.from(signer.publicKey).toString("base64url");
-        const key = { public_key, algorithm: "Ed25519", role: "gateway", name } as const;
-        await client.administer({ type: "ledger.key.v1", action: "add", ...key }, admin);
-      }
+      for (const { agent: name, signer } of gateways.all)
+        await client.administer({ ...registrationOf(keyOf(signer)), role: "gateway", name }, admin);
     },
     async stop() {
       if (child.kill()) await once(child, "exit");

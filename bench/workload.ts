@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { createRequire } from "node:module";
+import { type KeyKind, newPrivateKey } from "../src/keyfile/pem.js";
 import { canonical, type Json } from "../src/receipt/json.js";
 import { ReceiptChain, type Signer, signerFromSeed, toolCall } from "../src/index.js";
 
@@ -10,9 +11,9 @@ export class Gateways {
   readonly all: { agent: string; signer: Signer; chain: ReceiptChain }[];
   #calls = 0;
 
-  constructor(count: number) {
+  constructor(count: number, kind: KeyKind = "Ed25519") {
     this.all = Array.from({ length: count }, (_, i) => {
-      const signer = signerFromSeed(randomBytes(32));
+      const { signer } = newPrivateKey(kind);
       return { agent: `travel-agent-${i}`, signer, chain: new ReceiptChain(signer) };
     });
   }

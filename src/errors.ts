@@ -22,6 +22,7 @@ const REFUSALS = {
   prehashed_signature: "false",
   unknown_key: "false",
   revoked_key: "false",
+  missing_companion: "false",
   wrong_role: "false",
   wrong_agent: "false",
   wrong_approver: "false",
@@ -43,6 +44,7 @@ const KINDS = {
   chain_sequence: "false",
   chain_foreign: "false",
   digest_mismatch: "false",
+  bad_disclosure: "false",
   // An approval does not cover what was done.
   approval_missing: "false",
   approval_mismatch: "false",
@@ -71,6 +73,7 @@ const KINDS = {
   halted: "unchecked",
   damaged: "unchecked",
   bad_folder: "unchecked",
+  signer_failed: "unchecked",
   internal: "unchecked",
 } as const;
 

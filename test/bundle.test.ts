@@ -62,9 +62,9 @@ test("a bundle is refused with a part missing, repeated, added or of a newer ver
   ]);
   expect(refusal([...items, at(items, -1)])).toMatchObject({ code: "malformed" });
   expect(refusal(items.with(3, { ...at(items, 3), approved: true }))).toMatchObject({ code: "malformed" });
-  expect(refusal(items.with(0, { ...at(items, 0), version: 2 }))).toMatchObject({
+  expect(refusal(items.with(0, { ...at(items, 0), version: 3 }))).toMatchObject({
     code: "unsupported_version",
-    message: expect.stringContaining("format version 2") as string,
+    message: expect.stringContaining("format version 3") as string,
   });
   expect(thrownBy(() => verifyBundle(text.trim().slice(0, -1), parseTrust(trust)))).toMatchObject({
     code: "invalid_json",

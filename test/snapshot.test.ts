@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { listOf } from "../src/client/snapshot.js";
+import { listOf } from "../src/client/lists.js";
 import { present } from "../src/errors.js";
 import { digest, type Found, type LedgerClient, parseTrust, signReceipt } from "../src/index.js";
 import { act, approve, approver, decide } from "./support/approvals.js";

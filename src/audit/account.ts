@@ -3,8 +3,9 @@ import { kindOf } from "../errors.js";
 import { APPROVAL } from "../receipt/claims.js";
 import type { Entry } from "../receipt/entry.js";
 import { hashOf } from "../receipt/json.js";
+import { describeKey } from "../receipt/keys.js";
 import { formatTime } from "../receipt/time.js";
-import type { Admitted, BundleVerdict } from "./bundle.js";
+import type { Admitted, BundleVerdict, Revealed } from "./bundle.js";
 import type { ReceiptsVerdict, Seen, Verdict } from "./file.js";
 import { ENGLISH, type Holding, type Phrases } from "./phrases.js";
 import type { ProofVerdict } from "./proof-file.js";
@@ -18,6 +19,8 @@ export class Contents {
   readonly kept: Record<"receipt" | "cited", Admitted[]> = { receipt: [], cited: [] };
   readonly counts = { receipt: 0, cited: 0 };
   readonly notes = new Set<string>();
+  /** All of them: they are what their reader was given the file for. */
+  readonly disclosed: Revealed[] = [];
   last: Entry | undefined;
   hasApproval = false;
   readonly #limit: number;
@@ -59,7 +62,11 @@ export function conclusionsOf(
       : "proof" in verdict
         ? ofProof(verdict.proof, say)
         : ofReceipts(verdict.receipts, contents, say);
-  return { established, open: [...say.never, ...open] };
+  const { length: fields } = contents.disclosed;
+  return {
+    established: [...established, ...when(fields > 0, say.disclosed(fields))],
+    open: [...say.never, ...open, ...when(fields > 0, say.undisclosed)],
+  };
 }
 
 export function signingClaims(
@@ -92,7 +99,12 @@ function ofBundle({ checkpoint, outside }: BundleVerdict, { kept, counts }: Cont
   const signing = signingClaims(checkpoint, { entries }, say);
   const signed =
     counts.receipt === 1
-      ? [...kept.receipt, ...kept.cited].map(({ index, signer }) => say.entrySigned(index, signer))
+      ? [...kept.receipt, ...kept.cited].flatMap(({ index, signer }) => [
+          say.entrySigned(index, { ...signer, publicKey: describeKey(signer.publicKey) }),
+          ...(signer.companion === undefined
+            ? []
+            : [say.companionSigned(index, describeKey(signer.companion))]),
+        ])
       : [say.entriesSigned(entries)];
   return {
     established: [...signed, ...signing.established],
@@ -109,7 +121,9 @@ function ofProof({ index, leaf, checkpoint, entry, publicKey, isPinned }: ProofV
   const signing = signingClaims(checkpoint, { index }, say);
   return {
     established: [
-      publicKey === undefined ? say.leafHas(leaf.length, hashOf(leaf)) : say.receiptSigned(publicKey),
+      publicKey === undefined
+        ? say.leafHas(leaf.length, hashOf(leaf))
+        : say.receiptSigned(describeKey(publicKey)),
       ...signing.established,
     ],
     open: [
@@ -124,7 +138,7 @@ function ofReceipts(receipts: ReceiptsVerdict, { hasApproval }: Contents, say: P
   const { placed, publicKeys, usesWithoutApproval } = receipts;
   return {
     established: [
-      say.receiptsSigned(totalOf(receipts), [...publicKeys]),
+      say.receiptsSigned(totalOf(receipts), [...publicKeys].map(describeKey)),
       ...when(placed.follows > 0, say.chained(placed.follows)),
     ],
     open: [

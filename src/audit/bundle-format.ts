@@ -1,33 +1,52 @@
 import * as v from "valibot";
 import { textOf } from "../crypto/bytes.js";
+import { CounterfoilError } from "../errors.js";
 import type { Proof } from "../merkle/verify.js";
-import { isOfFormat } from "../receipt/document.js";
+import { checkVersion, isOfFormat } from "../receipt/document.js";
+import { type Entry, readEntry } from "../receipt/entry.js";
 import type { Json } from "../receipt/json.js";
-import { Count } from "../receipt/shape.js";
+import { Count, shaped } from "../receipt/shape.js";
 
-// An evidence bundle is a JSON array: a header, then entries in log order. It holds nothing that goes unchecked.
+// An evidence bundle is a JSON array: a header, then entries in log order, each followed by any disclosures of its
+// fields. It holds nothing that goes unchecked.
 
 const FORMAT = "counterfoil.bundle";
-export const BUNDLE_VERSION = 1;
+/** A bundle says 2 only if it may hold disclosures, so that earlier releases still read the rest. */
+const BUNDLE_VERSION = 2;
 
-export const Header = v.strictObject({
+const Header = v.strictObject({
   format: v.literal(FORMAT),
-  version: v.literal(BUNDLE_VERSION),
+  version: v.picklist([1, BUNDLE_VERSION]),
   checkpoint: v.string(),
 });
 
+export function readHeader(value: Json): v.InferOutput<typeof Header> {
+  if (!isBundleHeader(value))
+    throw new CounterfoilError("unsupported_format", "this is not an evidence bundle: it has no header");
+  checkVersion(value, "the bundle", BUNDLE_VERSION);
+  return shaped(Header, value, "the bundle's header");
+}
+
 /** Why an entry is there: the bundle is about it, one of those cites it, or a key rests on it. */
-export const REASONS = ["receipt", "cited", "control"] as const;
+const REASONS = ["receipt", "cited", "control"] as const;
 export type Reason = (typeof REASONS)[number];
 
 const entry = v.optional(v.unknown());
-export const Member = v.strictObject({
+const Member = v.strictObject({
   index: Count,
   receipt: entry,
   cited: entry,
   control: entry,
   proof: v.array(v.string()),
 });
+
+export function readMember(value: Json): { index: number; entry: Entry; proof: Proof; as: Reason } {
+  const member = shaped(Member, value, "the bundle's entry");
+  const [as, other] = REASONS.filter((reason) => reason in member);
+  if (!as || other)
+    throw new CounterfoilError("malformed", 'a bundle\'s entry has one of "receipt", "cited" and "control"');
+  return { index: member.index, entry: readEntry(member[as] as Json), proof: member.proof, as };
+}
 
 export interface BundleEntry {
   index: number;
@@ -60,12 +79,12 @@ export function formatBundle(checkpoint: string, entries: readonly BundleEntry[]
 export const SEPARATOR = ",\n";
 export const BUNDLE_END = "\n]\n";
 
-export function bundleHeader(checkpoint: string): v.InferOutput<typeof Header> {
-  return { format: FORMAT, version: BUNDLE_VERSION, checkpoint };
+export function bundleHeader(checkpoint: string, { discloses = false } = {}): v.InferOutput<typeof Header> {
+  return { format: FORMAT, version: discloses ? BUNDLE_VERSION : 1, checkpoint };
 }
 
-export function bundleStart(checkpoint: string): string {
-  return `[\n${JSON.stringify(bundleHeader(checkpoint))}`;
+export function bundleStart(checkpoint: string, options?: { discloses: boolean }): string {
+  return `[\n${JSON.stringify(bundleHeader(checkpoint, options))}`;
 }
 
 /** The entry stands in the very bytes that the log holds. */

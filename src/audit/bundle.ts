@@ -1,18 +1,17 @@
 import { type Checkpoint, openCheckpoint, requireQuorum } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { utf8 } from "../crypto/bytes.js";
-import { CounterfoilError, within } from "../errors.js";
+import { CounterfoilError, quote, within } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
 import { checkInclusion, type Memo, type Proof } from "../merkle/verify.js";
-import { checkVersion } from "../receipt/document.js";
-import { type Entry, readEntry } from "../receipt/entry.js";
+import { checkDisclosure, type DisclosedField, isDisclosure, readDisclosure } from "../receipt/disclosure.js";
+import type { Entry } from "../receipt/entry.js";
 import { type Json, MAX_DEPTH, parseJson } from "../receipt/json.js";
-import { shaped } from "../receipt/shape.js";
 import { Splitter } from "../receipt/split.js";
 import type { Grant } from "../rules/keys.js";
 import { checkSignature, Registry } from "../rules/registry.js";
 import { type Finding, Rulebook, type Ruling } from "../rules/rulebook.js";
-import { BUNDLE_VERSION, Header, isBundleHeader, Member, type Reason, REASONS } from "./bundle-format.js";
+import { readHeader, readMember, type Reason } from "./bundle-format.js";
 import type { VerifiedReceipt } from "./receipts.js";
 
 export interface ProvedReceipt extends VerifiedReceipt {
@@ -35,6 +34,13 @@ export interface VerifiedBundle extends BundleVerdict {
   receipts: ProvedReceipt[];
   /** The decisions and approvals that the receipts cite, proved in the same way. */
   cited: ProvedReceipt[];
+  disclosed: Revealed[];
+}
+
+/** A field that an authentic receipt commits to. It has an `index` if that receipt is proved to be in a log. */
+export interface Revealed extends DisclosedField {
+  receiptHash: string;
+  index?: number | undefined;
 }
 
 /** An entry that is proved to be in the log, with the grant under which it was admitted. */
@@ -73,9 +79,11 @@ export function readBundle(
   ];
   splitter.checkClosed();
   const reader = new BundleReader(header ? parseJson(header.bytes) : null, trust);
-  const admitted = members.map(({ line, bytes }) => within(`line ${line}`, () => reader.read(bytes)));
-  const proved = (reason: Reason) => admitted.filter(({ as }) => as === reason).map(provedReceipt);
-  const verified = { ...reader.finish(), receipts: proved("receipt"), cited: proved("cited") };
+  const read = members.map(({ line, bytes }) => within(`line ${line}`, () => reader.read(bytes)));
+  const proved = (reason: Reason) =>
+    read.flatMap((each) => ("as" in each && each.as === reason ? provedReceipt(each) : []));
+  const disclosed = read.filter((each) => "name" in each);
+  const verified = { ...reader.finish(), receipts: proved("receipt"), cited: proved("cited"), disclosed };
   return { verified, registry: reader.registry };
 }
 
@@ -86,28 +94,38 @@ export class BundleReader {
   readonly #rulebook: Rulebook;
   readonly #rulings = new Map<string, Ruling>();
   readonly #memo: Memo = [];
+  readonly #mayDisclose: boolean;
+  /** The entry that a disclosure would be of, and the fields of it so far. */
+  #last: { index: number; entry: Entry; names: Set<string> } | undefined;
   #lastIndex = -1;
   #hasReceipt = false;
 
   constructor(header: Json, trust: Trust) {
-    if (!isBundleHeader(header))
-      throw new CounterfoilError("unsupported_format", "this is not an evidence bundle: it has no header");
-    checkVersion(header, "the bundle", BUNDLE_VERSION);
-    this.#checkpoint = openCheckpoint(shaped(Header, header, "the bundle's header").checkpoint, trust);
+    const { checkpoint, version } = readHeader(header);
+    this.#checkpoint = openCheckpoint(checkpoint, trust);
+    this.#mayDisclose = version > 1;
     this.registry = new Registry(this.#checkpoint.origin, { excerpt: true });
     this.#rulebook = new Rulebook(new Map(), this.registry);
   }
 
   /** Takes the next member of the array. */
-  read(bytes: Uint8Array): Admitted & { as: Reason } {
-    const member = shaped(Member, parseJson(bytes, MAX_DEPTH + 1), "the bundle's entry");
-    const [as, other] = REASONS.filter((reason) => reason in member);
-    if (!as || other)
+  read(bytes: Uint8Array): (Admitted & { as: Reason }) | Revealed {
+    const value = parseJson(bytes, MAX_DEPTH + 1);
+    if (!isDisclosure(value)) {
+      const { index, entry, proof, as } = readMember(value);
+      this.#last = as === "control" ? undefined : { index, entry, names: new Set() };
+      return { ...this.add(index, entry, proof, as), as };
+    }
+    if (!this.#last || !this.#mayDisclose)
+      throw new CounterfoilError("malformed", "a disclosure follows its receipt, in a bundle of version 2");
+    const { index, entry, names } = this.#last;
+    const field = checkDisclosure(entry, readDisclosure(value));
+    if (names.size === names.add(field.name).size)
       throw new CounterfoilError(
-        "malformed",
-        'a bundle\'s entry has one of "receipt", "cited" and "control"',
+        "bad_disclosure",
+        `entry ${index} has two disclosures of ${quote(field.name)}`,
       );
-    return { ...this.add(member.index, readEntry(member[as] as Json), member.proof, as), as };
+    return { ...field, index, receiptHash: entry.hash };
   }
 
   add(index: number, entry: Entry, proof: Proof, as: Reason): Admitted {

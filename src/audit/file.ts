@@ -1,12 +1,13 @@
 import { requireFresh } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { CounterfoilError, type Failure, failureOf } from "../errors.js";
+import { checkDisclosure, isDisclosure } from "../receipt/disclosure.js";
 import { type Entry, readReceipt } from "../receipt/entry.js";
 import { isSigningFailure } from "../receipt/formats/protect-mcp.js";
 import { type Json, parseJson } from "../receipt/json.js";
 import type { Chunks, Item } from "../receipt/split.js";
 import { peek, receiptItems } from "../receipt/stream.js";
-import { type Admitted, BundleReader, type BundleVerdict } from "./bundle.js";
+import { type Admitted, BundleReader, type BundleVerdict, type Revealed } from "./bundle.js";
 import { isBundleHeader } from "./bundle-format.js";
 import { isConflict, type ProvedConflict, readConflict } from "./conflict.js";
 import { type Expectations, judgeProofFile, type ProofVerdict, startsTlogProof } from "./proof-file.js";
@@ -46,6 +47,7 @@ interface Reading {
   file: { name: string };
   problems: Problem[];
   see: (seen: Seen) => void;
+  reveal: (field: Revealed) => void;
 }
 
 /** Judges files of any kind, as streams. Chains may run on from one file to the next. */
@@ -57,8 +59,20 @@ export class FileVerifier {
     this.#expected = expected;
   }
 
-  async verify(name: string, chunks: Chunks, see: Reading["see"] = () => undefined): Promise<Verdict> {
+  async verify(
+    name: string,
+    chunks: Chunks,
+    onSeen: Reading["see"] = () => undefined,
+    reveal: Reading["reveal"] = () => undefined,
+  ): Promise<Verdict> {
     const problems: Problem[] = [];
+    const see = (seen: Seen) => {
+      const { entry } = seen;
+      const about = { receiptHash: entry.hash, index: "index" in seen ? seen.index : undefined };
+      onSeen(seen);
+      for (const each of this.#expected.disclosures?.take(entry) ?? [])
+        reveal({ ...checkDisclosure(entry, each), ...about });
+    };
     let judge: Judge | undefined;
     let line: number | undefined;
     try {
@@ -75,7 +89,7 @@ export class FileVerifier {
         for (const item of items) {
           line = item.line;
           if (judge) judge.add(item);
-          else judge = this.#begin(item, { file: { name }, problems, see });
+          else judge = this.#begin(item, { file: { name }, problems, see, reveal });
         }
         line = undefined;
       }
@@ -96,6 +110,11 @@ export class FileVerifier {
       if (this.#expected.keys.length === 0) throw error;
     }
     if (isBundleHeader(value)) return this.#bundleJudge(value, reading);
+    if (isDisclosure(value))
+      throw new CounterfoilError(
+        "usage",
+        "this file holds disclosures; verify their receipts, with --disclosures naming it",
+      );
     if (isConflict(value)) return this.#conflictJudge(value);
     if (this.#expected.maxAge !== undefined)
       throw new CounterfoilError(
@@ -114,12 +133,17 @@ export class FileVerifier {
   }
 
   /** Stops at the first fault: later entries rest on earlier ones. */
-  #bundleJudge(header: Json, { see }: Reading): Judge {
+  #bundleJudge(header: Json, { see, reveal }: Reading): Judge {
     const trust = this.#trustFor("an evidence bundle");
     const reader = new BundleReader(header, trust);
     return {
       add: ({ bytes }) => {
-        const { as, ...admitted } = reader.read(bytes);
+        const member = reader.read(bytes);
+        if ("name" in member) {
+          reveal(member);
+          return;
+        }
+        const { as, ...admitted } = member;
         if (as === "receipt" && this.#expected.keys.length > 0)
           checkPinned(admitted.entry, this.#expected.keys);
         if (as !== "control") see({ ...admitted, as });

@@ -22,6 +22,8 @@ export const ENGLISH = {
   quorumMet: "the trust file's quorum is met",
   entrySigned: (index: number, signer: Grant) =>
     `entry ${index} is unchanged since the key ${signer.publicKey} signed it, and entry ${signer.index} had registered that key as the ${signer.role} ${signer.name}`,
+  companionSigned: (index: number, key: string) =>
+    `that key's registered companion, ${key}, signed entry ${index} too`,
   entriesSigned: (total: number) =>
     `all ${total} entries are unchanged since they were signed, each by a key that the log's admin had registered for it`,
   leafHas: (bytes: number, hash: string) => `the entry has ${count(bytes, "byte")}, with the hash ${hash}`,
@@ -30,8 +32,11 @@ export const ENGLISH = {
     `${total === 1 ? "the receipt is" : `all ${total} receipts are`} unchanged since being signed by ${keys.join(" or ")}`,
   chained: (total: number) =>
     `${count(total, "receipt follows", "receipts follow")} an earlier one in its chain, with no gap or fork`,
+  disclosed: (total: number) =>
+    `${total === 1 ? "the disclosed field is" : `each of the ${total} disclosed fields is`} one that its receipt committed to when it was signed`,
 
   // What is not.
+  undisclosed: "what the fields that were not disclosed hold, or that they do not matter",
   never: [
     "that the action was right, or happened as described",
     "that the policy it names was applied",

@@ -7,6 +7,7 @@ import { MAX_TEXT_BYTES, parseJson } from "../receipt/json.js";
 import type { PinnedKey } from "../receipt/keys.js";
 import type { Chunks } from "../receipt/split.js";
 import { peek } from "../receipt/stream.js";
+import type { LooseDisclosures } from "./disclosures.js";
 import { checkPinned } from "./receipts.js";
 import { type ProvedLeaf, TLOG_PROOF, verifyTlogProof } from "./tlog-proof.js";
 
@@ -23,6 +24,8 @@ export interface Expectations {
   trust: Trust | undefined;
   /** With `trust` too, the receipts in a bundle or a proof must be signed by one of these. */
   keys: readonly PinnedKey[];
+  /** Each is checked when its receipt is seen. */
+  disclosures?: LooseDisclosures | undefined;
   /** In seconds. */
   maxAge?: number | undefined;
   /** The entry that a C2SP proof is about, if it travels apart. */

@@ -1,7 +1,8 @@
 import { CounterfoilError, quote, within } from "../errors.js";
+import { requireCompanion } from "../receipt/companion.js";
 import { type Entry, findSigner, readReceipt } from "../receipt/entry.js";
 import { type JsonObject, toJson } from "../receipt/json.js";
-import { parseBareKey, type PinnedKey } from "../receipt/keys.js";
+import { describeKey, formatKey, parseKey, type PinnedKey } from "../receipt/keys.js";
 import { checkWindow } from "../rules/registry.js";
 import { ReceiptSequence } from "./sequence.js";
 
@@ -44,22 +45,24 @@ export function pin(keys: Keys): PinnedKey[] {
     );
   }
   return keys.map((key) => {
-    const given = typeof key === "string" ? { publicKey: key } : key;
-    const publicKey = parseBareKey(given.publicKey);
-    if (publicKey === undefined)
-      throw new CounterfoilError("usage", "a key must be 32 bytes in base64url or hex");
-    return { ...given, publicKey };
+    const parsed = parseKey(typeof key === "string" ? key : formatKey(key));
+    if (!parsed)
+      throw new CounterfoilError(
+        "usage",
+        "a key must be 32 bytes in base64url or hex, or 1,952 for ML-DSA-65",
+      );
+    return typeof key === "string" ? parsed : { ...key, ...parsed };
   });
 }
 
 /** The entry only says which of the caller's keys to try. */
 export function checkPinned(entry: Entry, keys: readonly PinnedKey[]): VerifiedReceipt {
-  const { key, time } = entry.claims;
+  const { key, companion, time } = entry.claims;
   const candidates = keys.filter((pinned) =>
     "id" in key ? (pinned.id ?? key.id) === key.id : pinned.publicKey === key.publicKey,
   );
   if (candidates.length === 0) {
-    const named = "id" in key ? `the key id ${quote(key.id)}` : `the key ${key.publicKey}`;
+    const named = "id" in key ? `the key id ${quote(key.id)}` : `the key ${describeKey(key.publicKey)}`;
     throw new CounterfoilError(
       "unknown_key",
       `untrusted key: the receipt names ${named}, which is not among those given`,
@@ -69,6 +72,9 @@ export function checkPinned(entry: Entry, keys: readonly PinnedKey[]): VerifiedR
     entry,
     candidates.map((pinned) => pinned.publicKey),
   );
-  for (const pinned of candidates) if (pinned.publicKey === publicKey) checkWindow(pinned.window ?? {}, time);
+  for (const pinned of candidates.filter((each) => each.publicKey === publicKey)) {
+    requireCompanion(pinned.companion, companion);
+    checkWindow(pinned.window ?? {}, time);
+  }
   return { receipt: entry.receipt, receiptHash: entry.hash, publicKey };
 }

@@ -1,5 +1,5 @@
 import { concat, readUint64, uint64, utf8 } from "../crypto/bytes.js";
-import { type Signer, verifySignature } from "../crypto/index.js";
+import { type Signer, signWith, verifySignature } from "../crypto/index.js";
 import { verifyMlDsa44 } from "../crypto/ml-dsa.js";
 import { CounterfoilError } from "../errors.js";
 import { parseCheckpointText } from "./body.js";
@@ -34,7 +34,7 @@ export function cosignedAt(note: Note, key: NoteKey): number | undefined {
 }
 
 export async function cosignLine(text: string, time: number, name: string, signer: Signer): Promise<string> {
-  const signature = await signer.sign(ed25519Message(text, time));
+  const signature = await signWith(signer, ed25519Message(text, time));
   return formatLine(noteKey(name, COSIGNATURE, signer.publicKey), concat([uint64(time), signature]));
 }
 

@@ -1,5 +1,5 @@
 import { base64, concat, equalBytes, hex, utf8 } from "../crypto/bytes.js";
-import { sha256, type Signer, verifySignature } from "../crypto/index.js";
+import { sha256, type Signer, signWith, verifySignature } from "../crypto/index.js";
 import { ML_DSA_44_KEY_BYTES } from "../crypto/ml-dsa.js";
 import { CounterfoilError, present, quote } from "../errors.js";
 
@@ -96,7 +96,7 @@ export function checkSignature(note: Note, key: NoteKey): void {
 }
 
 export async function signLine(text: string, name: string, signer: Signer): Promise<string> {
-  return formatLine(noteKey(name, ED25519, signer.publicKey), await signer.sign(utf8(text)));
+  return formatLine(noteKey(name, ED25519, signer.publicKey), await signWith(signer, utf8(text)));
 }
 
 /** The lines that claim to be this key's, unchecked. */

@@ -2,7 +2,14 @@ import { existsSync } from "node:fs";
 import { CounterfoilError } from "../errors.js";
 import { loadSigner } from "../keyfile/keys.js";
 import { type Change, newReaderToken, type Role } from "../receipt/control.js";
-import { describeWindow, type PinnedKey, writeWindow } from "../receipt/keys.js";
+import {
+  describeKey,
+  describeWindow,
+  type Key,
+  type PinnedKey,
+  registrationOf,
+  writeWindow,
+} from "../receipt/keys.js";
 import { formatTime } from "../receipt/time.js";
 import { connect, type ConnectOptions } from "./connect.js";
 import { readKeys, readTime, type ZoneOption } from "./inputs.js";
@@ -17,6 +24,7 @@ interface AddKeyOptions extends AdminOptions {
   key: string;
   name: string;
   role: Role;
+  companion?: string;
   id?: string;
   agent?: string[];
   validFrom?: string;
@@ -25,13 +33,14 @@ interface AddKeyOptions extends AdminOptions {
 
 export async function addKey(options: AddKeyOptions): Promise<void> {
   const { name, role, agent: agents } = options;
-  const { publicKey, id, window = {} } = await readOneKey(options.key, options.id);
+  const { publicKey, id, window = {}, ...own } = await readOneKey(options.key, options.id);
+  const companion =
+    options.companion === undefined
+      ? own.companion
+      : (await readOneKey(options.companion, undefined)).publicKey;
   const fromJwk = writeWindow(window);
   const logged = await administer(options, {
-    type: "ledger.key.v1",
-    action: "add",
-    public_key: publicKey,
-    algorithm: "Ed25519",
+    ...registrationOf({ publicKey, companion }),
     role,
     name,
     key_id: options.id ?? id,
@@ -39,8 +48,8 @@ export async function addKey(options: AddKeyOptions): Promise<void> {
     valid_from: (await readTime("--valid-from", options.validFrom, options)) ?? fromJwk.valid_from,
     valid_until: (await readTime("--valid-until", options.validUntil, options)) ?? fromJwk.valid_until,
   });
-  report(options, { ...logged, public_key: publicKey, name, role }, [
-    `Registered ${publicKey} as the ${role} ${name}, at entry ${logged.index}`,
+  report(options, { ...logged, public_key: publicKey, companion_key: companion, name, role }, [
+    `Registered ${describe({ publicKey, companion })} as the ${role} ${name}, at entry ${logged.index}`,
   ]);
 }
 
@@ -51,25 +60,30 @@ export async function revokeKey(options: AdminOptions & { key: string }): Promis
     action: "revoke",
     public_key: publicKey,
   });
-  report(options, { ...logged, public_key: publicKey }, [`Revoked ${publicKey}, at entry ${logged.index}`]);
+  report(options, { ...logged, public_key: publicKey }, [
+    `Revoked ${describeKey(publicKey)}, at entry ${logged.index}`,
+  ]);
 }
 
 export async function listKeys(options: ConnectOptions): Promise<void> {
   const { keys } = await (await connect(options, { asReader: true })).client.registry();
-  const items = keys.map(({ name, role, publicKey, id, agents, window, index, revokedAt = null }) => ({
-    name,
-    role,
-    public_key: publicKey,
-    key_id: id,
-    agents,
-    ...writeWindow(window),
-    index,
-    revoked_at_index: revokedAt,
-  }));
-  const rows = keys.map(({ name, role, publicKey, agents, window, index, revokedAt }) => {
+  const items = keys.map(
+    ({ name, role, publicKey, companion, id, agents, window, index, revokedAt = null }) => ({
+      name,
+      role,
+      public_key: publicKey,
+      companion_key: companion,
+      key_id: id,
+      agents,
+      ...writeWindow(window),
+      index,
+      revoked_at_index: revokedAt,
+    }),
+  );
+  const rows = keys.map(({ name, role, publicKey, companion, agents, window, index, revokedAt }) => {
     const status =
       revokedAt === undefined ? `active ${describeWindow(window)}`.trim() : `revoked at entry ${revokedAt}`;
-    return [name, role, publicKey, String(index), status, agents.join(", ")];
+    return [name, role, describe({ publicKey, companion }), String(index), status, agents.join(", ")];
   });
   report(
     options,
@@ -135,4 +149,8 @@ async function readOneKey(argument: string, id: string | undefined): Promise<Pin
     "usage",
     `${argument} holds ${keys.length} keys; give the one you mean, or with "key add" pick it by --id`,
   );
+}
+
+function describe({ publicKey, companion }: Key): string {
+  return describeKey(publicKey) + (companion === undefined ? "" : " +ML-DSA-65");
 }

@@ -1,6 +1,7 @@
 import { ApproverClient, type ShownRequest } from "../client/approver.js";
 import type { RequestStatus } from "../client/gateway-api.js";
 import { httpUrl } from "../client/http.js";
+import { isInProcess } from "../crypto/index.js";
 import { count, CounterfoilError, failureOf } from "../errors.js";
 import { loadSigner } from "../keyfile/keys.js";
 import type { CommonOptions } from "./inputs.js";
@@ -24,7 +25,7 @@ export async function approve(named: string | undefined, options: ApproveOptions
     throw new CounterfoilError("usage", "--yes and --reject answer one request; name it, as --list shows it");
   const key = { isEncrypted: false };
   const signer = await loadSigner(options.key, () => ((key.isEncrypted = true), askPassphrase()));
-  if (!key.isEncrypted)
+  if (!key.isEncrypted && isInProcess(signer))
     warn(
       `warning: ${options.key} has no passphrase, so an agent that can read it can approve; see "counterfoil keygen --passphrase"`,
     );

@@ -1,7 +1,8 @@
+import { inPages } from "../client/lists.js";
 import type { Report } from "./audit-report.js";
 import type { Row, Section } from "./audit-sections.js";
 import { printable } from "../errors.js";
-import { EXIT, headingOf, inPages, linesOf, tableOf } from "./output.js";
+import { EXIT, headingOf, linesOf, tableOf } from "./output.js";
 
 // A report as text, JSON and HTML. Each streams, so that a report may be larger than memory.
 

@@ -5,7 +5,7 @@ import type { OwnFiles } from "../auditor/own-files.js";
 import type { RecordCheck } from "../auditor/records.js";
 import type { Count, Listed } from "../auditor/tallies.js";
 import { present } from "../errors.js";
-import { describeWindow } from "../receipt/keys.js";
+import { describeKey, describeWindow } from "../receipt/keys.js";
 import type { Filter } from "../rules/filter.js";
 import { known } from "../rules/rulebook.js";
 import { describeFilter, ENTRY_COLUMNS } from "./filters.js";
@@ -239,8 +239,16 @@ async function* keyHistory({ control, registry }: Auditor): AsyncGenerator<Row> 
     const change = claims.control;
     if (!change || change.type === "ledger.reader.v1") continue;
     const [action, key] = "action" in change ? [change.action, change.public_key] : ["add", change.admin_key];
-    const { name, role, agents, window } = present(registry.keys.grantAt(key, index + 1));
+    const { name, role, companion, agents, window } = present(registry.keys.grantAt(key, index + 1));
     const terms = { agents: agents.join(", ") || null, window: describeWindow(window) || null };
-    yield { index, time: timeCell(claims.time), action, name, role, public_key: key, ...terms };
+    yield {
+      index,
+      time: timeCell(claims.time),
+      action,
+      name,
+      role,
+      public_key: describeKey(key) + (companion === undefined ? "" : ` + ${describeKey(companion)}`),
+      ...terms,
+    };
   }
 }

@@ -1,5 +1,17 @@
 import { type Command, Option } from "commander";
-import { command, lazily, period, port, positive, repeated, TZ, webhookOption } from "./options.js";
+import {
+  algorithmOption,
+  command,
+  lazily,
+  once,
+  OUTSIDE_KEY,
+  period,
+  port,
+  positive,
+  repeated,
+  TZ,
+  webhookOption,
+} from "./options.js";
 
 const MANAGED = [
   "--managed-policy <file>",
@@ -55,6 +67,8 @@ export function addGatewayCommands(program: Command): void {
     )
     .option("--retention-days <n>", "how long arguments and results are kept (default: 400)", positive)
     .option("--protect <dir>", "another folder to deny to tools; repeatable", repeated)
+    .option("--key <file>", `its key, which stays where it is: ${OUTSIDE_KEY} (default: a new file)`)
+    .addOption(algorithmOption("Ed25519").conflicts("key"))
     .action(lazily(running, "init"));
   inFolder("serve", "run a gateway for agents in other processes; SIGHUP reloads its policy")
     .option("--port <port>", "for agents, on loopback; 0 takes any free port", port, 8964)
@@ -73,6 +87,8 @@ export function addGatewayCommands(program: Command): void {
     .action(lazily(running, "serve"));
   inFolder("rotate", "change the gateway's key, running or stopped, and strand no receipt")
     .option("--admin-key <file>", "also register the new key and revoke the old one")
+    .option("--key <file>", `the next key: ${OUTSIDE_KEY} (default: a new file)`)
+    .addOption(algorithmOption("the old key's").conflicts("key"))
     .action(lazily(running, "rotate"));
   inFolder("status", "show undelivered and refused receipts, open requests, and policy versions").action(
     lazily(reading, "status"),
@@ -89,6 +105,30 @@ export function addGatewayCommands(program: Command): void {
     .option(...TZ)
     .option("--receipts-only", "leave out arguments, results and salts")
     .action(lazily(reading, "exportRecords"));
+
+  const privacy = () => import("./privacy.js");
+  inFolder(
+    "erase",
+    "remove the arguments, results and salts of the calls that meet all that is given, running or stopped",
+  )
+    .option("--conversation <id>", "in this conversation", once)
+    .option("--value <text>", "that hold this word, number or address, in any case", once)
+    .option("--anywhere", "also where the value is part of a longer one")
+    .option("--older-than <duration>", "made longer ago than this, such as 90d", period)
+    .addOption(new Option("--before <time>", "made before this: RFC 3339, or a date").conflicts("olderThan"))
+    .option(...TZ)
+    .option("--dry-run", "only count them")
+    .action(lazily(privacy, "erase"));
+  command(program, "disclose <bundle>", "add some of what a gateway's receipts hide to an evidence bundle")
+    .requiredOption(
+      "--field <name>",
+      "such as args.amount, or all of args, result, context, rule, reason or policy; repeatable",
+      repeated,
+    )
+    .requiredOption("--out <file>", "where to write the new bundle")
+    .option("--dir <dir>", "the gateway's own folder", "gateway")
+    .option("--add", "keep what the bundle discloses already")
+    .action(lazily(privacy, "disclose"));
 
   command(program, "approve [request]", "read an agent's requests, and approve or reject them")
     .requiredOption("--url <url>", "the gateway's address for approvers, or the link to one request")

@@ -1,4 +1,5 @@
 import { relative } from "node:path";
+import { inPages } from "../client/lists.js";
 import { count, CounterfoilError, printable, quote } from "../errors.js";
 import { readFolder } from "../gateway/folder.js";
 import {
@@ -13,7 +14,7 @@ import {
 import { statusOf } from "../gateway/requests.js";
 import type { Rows } from "../gateway/state.js";
 import { replaceFile } from "../keyfile/files.js";
-import { APPROVAL, DECISION, textIn, timeIn } from "../receipt/claims.js";
+import { APPROVAL, DECISION, ERASURE, textIn, timeIn } from "../receipt/claims.js";
 import { canonical, digestOf } from "../receipt/json.js";
 import { formatTime } from "../receipt/time.js";
 import { boundsTime, isInPeriod } from "../rules/filter.js";
@@ -22,7 +23,6 @@ import type { FolderOptions } from "./gateway.js";
 import {
   describeFailure,
   EXIT,
-  inPages,
   linesOf,
   print,
   report,
@@ -110,6 +110,10 @@ function account({ receipt, record }: Kept): string[] {
   const said = (name: string) => textIn(receipt[name]);
   if (receipt.type === APPROVAL)
     return [`${said("approved_at")}  approved by ${said("approver_id")}, until ${said("expires_at")}`];
+  if (receipt.type === ERASURE)
+    return [
+      `${said("timestamp")}  erased the values of ${count(Number(receipt.erased_receipts), "receipt")}`,
+    ];
   const isDecision = receipt.type === DECISION;
   const remark = receipt.args_changed
     ? ", with other arguments than were decided on"
@@ -124,7 +128,7 @@ function account({ receipt, record }: Kept): string[] {
     [isDecision ? "because" : "withheld"]: record?.reason,
     by: said("approver_id"),
     request: isDecision ? said("request_id") : undefined,
-    note: record ? undefined : "its values are past the retention period",
+    note: record ? undefined : "its values were erased, or are past the retention period",
   };
   return [
     `${said("timestamp")}  ${said("decision") ?? said("outcome")} ${said("tool_name")}${remark}`,

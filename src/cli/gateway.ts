@@ -2,9 +2,11 @@ import { dirname } from "node:path";
 import { count, CounterfoilError, failureOf } from "../errors.js";
 import { createFolder, gatewayPaths, readFolder } from "../gateway/folder.js";
 import { GATEWAY_NOTICE_LEVELS } from "../gateway/notices.js";
+import type { NextKey } from "../gateway/rotate.js";
 import { replaceFile } from "../keyfile/files.js";
 import { loadSigner } from "../keyfile/keys.js";
 import { pathsIn } from "../ledger/paths.js";
+import { describeKey } from "../receipt/keys.js";
 import { registerCommand, shellWord } from "../rules/mend.js";
 import { locate } from "./connect.js";
 import { type ListenFlags, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
@@ -16,7 +18,7 @@ export interface FolderOptions extends CommonOptions {
   dir: string;
 }
 
-interface InitOptions extends FolderOptions {
+interface InitOptions extends FolderOptions, NextKey {
   agent: string;
   policy: string;
   managedPolicy?: string;
@@ -29,13 +31,13 @@ interface InitOptions extends FolderOptions {
 export async function init(options: InitOptions): Promise<void> {
   const { dir, agent, trust = pathsIn(DEFAULT_DIR).trust } = options;
   const { url } = await locate({ url: options.url, trust: options.trust, dir: dirname(trust) });
-  const { publicKey, warnings } = await createFolder(dir, {
+  const { publicKey, companion, warnings } = await createFolder(dir, {
     ...options,
     url,
     trust,
     protectedFolders: options.protect,
   });
-  report(options, { dir, agent, url, public_key: publicKey, warnings }, [
+  report(options, { dir, agent, url, public_key: publicKey, companion_key: companion, warnings }, [
     `Created the gateway of ${agent} in ${dir}, for the ledger at ${url}`,
     "Next, the ledger's admin registers its key, and you start it:",
     `  ${registerCommand({ publicKey: gatewayPaths(dir).publicKey }, "gateway", agent)}`,
@@ -137,17 +139,18 @@ async function serveUntil(stopped: Promise<void>, options: ServeOptions): Promis
   }
 }
 
-export async function rotate(options: FolderOptions & { adminKey?: string }): Promise<void> {
+export async function rotate(options: FolderOptions & NextKey & { adminKey?: string }): Promise<void> {
   const folder = await readFolder(options.dir);
   const admin =
     options.adminKey === undefined ? undefined : await loadSigner(options.adminKey, askPassphrase);
   const { next, name, newKey, oldKey, setAside } = await (
     await import("../gateway/rotate.js")
-  ).rotate(folder, admin);
+  ).rotate(folder, admin, options);
+  const shown = newKey.split("+").map(describeKey).join(" and ");
   const switched =
     setAside === 0
-      ? `The gateway now signs with ${newKey}, and all that the old key signed is delivered.`
-      : `The gateway now signs with ${newKey}. The ledger has refused ${count(setAside, "receipt")}; see "counterfoil gateway status".`;
+      ? `The gateway now signs with ${shown}, and all that the old key signed is delivered.`
+      : `The gateway now signs with ${shown}. The ledger has refused ${count(setAside, "receipt")}; see "counterfoil gateway status".`;
   const lines = {
     register: [
       "A new key is ready, and the old one still signs. The ledger's admin registers it under the old one's name, and you run this again:",

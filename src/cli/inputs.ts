@@ -5,7 +5,7 @@ import { CounterfoilError, messageOf, quote, within } from "../errors.js";
 import { readText } from "../keyfile/files.js";
 import { loadPublicKeys } from "../keyfile/keys.js";
 import { type Json, parseJsonText } from "../receipt/json.js";
-import { parseBareKey, type PinnedKey } from "../receipt/keys.js";
+import { parseKey, type PinnedKey } from "../receipt/keys.js";
 import { formatTime, parseTime } from "../receipt/time.js";
 import { askPassphrase } from "./prompt.js";
 
@@ -29,8 +29,8 @@ export async function readValue(option: string, argument: string): Promise<Json>
 
 /** A KEY argument: the key itself, or a file. */
 export async function readKeys(argument: string): Promise<PinnedKey[]> {
-  const publicKey = parseBareKey(argument);
-  return publicKey === undefined ? loadPublicKeys(argument, askPassphrase) : [{ publicKey }];
+  const key = parseKey(argument);
+  return key ? [key] : loadPublicKeys(argument, askPassphrase);
 }
 
 /** A VKEY argument: the text of the file that it names, or itself if it has a key's "+". */

@@ -36,6 +36,13 @@ export function adminCommand(parent: Command, usage: string, description: string
   );
 }
 
+export const OUTSIDE_KEY = "the .pub file of a key in ssh-agent, or a module that signs";
+
+export function algorithmOption(otherwise: string): Option {
+  const help = `of the new key; the last signs twice (default: ${otherwise})`;
+  return new Option("--algorithm <name>", help).choices(["Ed25519", "ML-DSA-65", "Ed25519+ML-DSA-65"]);
+}
+
 export function listening(added: Command, defaultPort: number): Command {
   return added
     .option("--port <port>", `0 takes any free port (default: ${defaultPort})`, port)
@@ -98,7 +105,7 @@ export function webhookOption(when: string): Option {
 }
 
 /** Commander would keep the last of two, and search for less than was asked. */
-function once(value: string, earlier: string | undefined): string {
+export function once(value: string, earlier: string | undefined): string {
   if (earlier !== undefined)
     throw new InvalidArgumentError("A filter takes one value; run the command once for each.");
   return value;

@@ -43,16 +43,6 @@ export async function write(stream: NodeJS.WriteStream, text: string): Promise<v
   if (text && !stream.write(text)) await once(stream, "drain");
 }
 
-export async function* inPages<T>(items: AsyncIterable<T>, size = 1000): AsyncGenerator<T[]> {
-  let page: T[] = [];
-  for await (const item of items) {
-    if (page.push(item) < size) continue;
-    yield page;
-    page = [];
-  }
-  if (page.length > 0) yield page;
-}
-
 export function printJson(value: unknown): void {
   print(JSON.stringify(value));
 }

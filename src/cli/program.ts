@@ -5,11 +5,13 @@ import { addHookCommands } from "./hook-program.js";
 import { addMcpCommand } from "./mcp-program.js";
 import {
   adminCommand,
+  algorithmOption,
   command,
   filtered,
   lazily,
   listening,
   MAX_AGE,
+  OUTSIDE_KEY,
   period,
   positive,
   repeated,
@@ -39,6 +41,11 @@ export function buildProgram(): Command {
 
   command(program, "init", "create a ledger folder", "dir")
     .option("--origin <origin>", "the log's permanent name: its URL without the scheme")
+    .option(
+      "--log-key <file>",
+      `the log's key, which stays where it is: ${OUTSIDE_KEY} (default: a new file)`,
+    )
+    .option("--admin-key <file>", "the admin's key, likewise")
     .action(lazily(folder, "init"));
   listening(command(program, "serve", "run the ledger", "dir"), 8962)
     .option(
@@ -50,9 +57,10 @@ export function buildProgram(): Command {
     .action(lazily(folder, "serve"));
   command(program, "keygen <file>", "write a new private key and print its public key")
     .option("--passphrase", "encrypt it; the passphrase is asked for, or read from COUNTERFOIL_PASSPHRASE")
+    .addOption(algorithmOption("Ed25519"))
     .action(lazily(signing, "keygen"));
 
-  const keyHelp = "base64url or hex, or a file holding that, a PEM, a JWK or a JWK Set";
+  const keyHelp = "base64url or hex, or a file holding that, a PEM, an OpenSSH key, a JWK or a JWK Set";
   const key = program.command("key").description("register, revoke and list keys");
   adminCommand(key, "add", "register a key, or change the agents or window of a registered one")
     .requiredOption("--key <key>", keyHelp)
@@ -62,6 +70,7 @@ export function buildProgram(): Command {
         .choices(["gateway", "approver", "admin"])
         .default("gateway"),
     )
+    .option("--companion <key>", "an ML-DSA-65 key that must sign each of its receipts too")
     .option("--id <id>", "its key_id (default: its JWK's kid, or else its thumbprint)")
     .option(
       "--agent <glob>",
@@ -75,6 +84,9 @@ export function buildProgram(): Command {
   adminCommand(key, "revoke", "refuse a key's entries from now on, for good")
     .requiredOption("--key <key>", keyHelp)
     .action(lazily(admin, "revokeKey"));
+  command(key, "show <file>", "print the public key of a key that can sign").action(
+    lazily(signing, "showKey"),
+  );
   command(key, "list", "list every key", "dir", "url", "trust", "token").action(lazily(admin, "listKeys"));
 
   const reader = program.command("reader").description("grant, end and list read access");
@@ -134,6 +146,7 @@ export function buildProgram(): Command {
     .option("--result <file>", "and for this result")
     .option("--entry <file>", "the entry that a .tlog-proof is about, if it travels apart")
     .option(...MAX_AGE)
+    .option("--disclosures <file>", "also check these disclosed fields of its receipts; repeatable", repeated)
     .option("--page <file>", "only write the verifier as one HTML file, which works offline")
     .action(lazily(() => import("./verify.js"), "verify"));
   const comparing = (flags: string, help: string) =>
@@ -227,6 +240,7 @@ export function buildProgram(): Command {
       "make a successor with this name (default: the old name and a random ending)",
     )
     .option("--admin-key <file>", "a successor's admin key (default: a new one, in its secrets)")
+    .option("--log-key <file>", "a successor's log key, likewise")
     .action(lazily(recovery, "restore"));
   command(program, "fsck", "check everything in a stopped ledger's folder", "dir")
     .option("--reindex", "if the entries are whole, replace the data with what is rebuilt from them")

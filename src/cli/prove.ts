@@ -1,3 +1,4 @@
+import { inPages } from "../client/lists.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import type { LedgerClient } from "../client/client.js";
 import type { Query } from "../client/search.js";
@@ -7,7 +8,7 @@ import { readHash } from "../receipt/shape.js";
 import { shellWord } from "../rules/mend.js";
 import { connect, type ConnectOptions } from "./connect.js";
 import { type QueryOptions, readQuery } from "./filters.js";
-import { inPages, report, signingOf, write } from "./output.js";
+import { report, signingOf, write } from "./output.js";
 import { startProgress } from "./progress.js";
 
 type Format = "bundle" | "tlog-proof";

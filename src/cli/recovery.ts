@@ -79,6 +79,7 @@ interface RestoreOptions extends CommonOptions {
   trust?: string;
   origin?: string;
   adminKey?: string;
+  logKey?: string;
 }
 
 export async function restore(file: string, options: RestoreOptions): Promise<void> {
@@ -86,7 +87,7 @@ export async function restore(file: string, options: RestoreOptions): Promise<vo
   const copy = await openTrusted(file, options);
   const admin = adminKey === undefined ? undefined : await loadSigner(adminKey, askPassphrase);
   const { head, succession } = await withProgress((onProgress) =>
-    restoreInto(copy, dir, { origin, admin, onProgress }),
+    restoreInto(copy, dir, { origin, adminKey: admin, logKey: options.logKey, onProgress }),
   );
   const serve = `counterfoil serve --dir ${shellWord(dir)}`;
   const predecessor = succession && {

@@ -1,10 +1,11 @@
+import { inPages } from "../client/lists.js";
 import { csvOf } from "../client/csv.js";
 import { foundRow } from "../client/rows.js";
 import type { Found } from "../client/search.js";
 import { connect, type ConnectOptions } from "./connect.js";
 import { ENTRY_COLUMNS, type QueryOptions, readQuery } from "./filters.js";
 import { count, printable } from "../errors.js";
-import { inPages, linesOf, tableOf, warn, write } from "./output.js";
+import { linesOf, tableOf, warn, write } from "./output.js";
 
 /** A table on a terminal stops here unless asked for more. Anything else gets every match. */
 const LISTED_ON_TERMINAL = 50;

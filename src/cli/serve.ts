@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { setFlagsFromString } from "node:v8";
 import { count } from "../errors.js";
+import { loadSigner } from "../keyfile/keys.js";
 import { initLedger, openLedger } from "../ledger/folder.js";
 import { NOTICE_LEVELS } from "../ledger/notices.js";
 import { pathsIn } from "../ledger/paths.js";
@@ -11,10 +12,15 @@ import type { ListenOptions, RunningServer } from "../server/listen.js";
 import { type ListenFlags, localUrl, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
 import { type CommonOptions, DEFAULT_DIR } from "./inputs.js";
 import { report, table } from "./output.js";
+import { askPassphrase } from "./prompt.js";
 
-export async function init(options: CommonOptions & { origin?: string }): Promise<void> {
+export async function init(
+  options: CommonOptions & { origin?: string; logKey?: string; adminKey?: string },
+): Promise<void> {
   const { dir = DEFAULT_DIR } = options;
-  const { origin, verifierKey } = await initLedger(dir, options);
+  const adminKey =
+    options.adminKey === undefined ? undefined : await loadSigner(options.adminKey, askPassphrase);
+  const { origin, verifierKey } = await initLedger(dir, { ...options, adminKey });
   const { trust, secrets } = pathsIn(dir);
   report(options, { dir, origin, verifier_key: verifierKey, trust }, [
     `Created the ledger ${origin} in ${dir}`,

@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
-import { base64url } from "../crypto/bytes.js";
 import { CounterfoilError, within } from "../errors.js";
 import { createKeyFile, loadSigner } from "../keyfile/keys.js";
+import type { KeyKind } from "../keyfile/pem.js";
 import { canonical, parseJson } from "../receipt/json.js";
-import { thumbprint } from "../receipt/keys.js";
+import { formatKey, keyOf, thumbprint } from "../receipt/keys.js";
 import { ReceiptChain, toolCall } from "../receipt/sign.js";
 import { type Item, splitStream } from "../receipt/split.js";
 import type { Signer } from "../crypto/index.js";
@@ -11,15 +11,30 @@ import { chunksOf, type CommonOptions, nameOf, readValue } from "./inputs.js";
 import { print, report } from "./output.js";
 import { askPassphrase } from "./prompt.js";
 
-export async function keygen(file: string, options: CommonOptions & { passphrase?: boolean }): Promise<void> {
+export async function keygen(
+  file: string,
+  options: CommonOptions & { passphrase?: boolean; algorithm?: KeyKind },
+): Promise<void> {
   if (existsSync(file))
     throw new CounterfoilError("usage", `${file} already exists, and keygen replaces nothing`);
   const signer = await createKeyFile(
     file,
     options.passphrase ? await askPassphrase({ twice: true }) : undefined,
+    options.algorithm,
   );
-  const publicKey = base64url.encode(signer.publicKey);
-  report(options, { file, public_key: publicKey, key_id: thumbprint(publicKey) }, [publicKey]);
+  printKey(file, signer, options);
+}
+
+export async function showKey(file: string, options: CommonOptions): Promise<void> {
+  printKey(file, await loadSigner(file, askPassphrase), options);
+}
+
+function printKey(file: string, signer: Signer, options: CommonOptions): void {
+  const key = keyOf(signer);
+  const { publicKey, companion } = key;
+  report(options, { file, public_key: publicKey, companion_key: companion, key_id: thumbprint(publicKey) }, [
+    formatKey(key),
+  ]);
 }
 
 interface SignOptions {

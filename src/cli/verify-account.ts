@@ -1,13 +1,15 @@
 import { conclusionsOf, type Contents, LISTED, standingOf, totalOf } from "../audit/account.js";
-import type { Admitted, BundleVerdict } from "../audit/bundle.js";
+import type { Admitted, BundleVerdict, Revealed } from "../audit/bundle.js";
 import type { ProvedConflict } from "../audit/conflict.js";
 import type { ReceiptsVerdict, Verdict } from "../audit/file.js";
 import type { ProofVerdict } from "../audit/proof-file.js";
 import { entryRow } from "../client/rows.js";
 import { base64 } from "../crypto/bytes.js";
 import { count, present } from "../errors.js";
+import { COMPANION, companionIn } from "../receipt/companion.js";
 import { type Entry, signedFieldsOf } from "../receipt/entry.js";
-import { canonical, hashOf } from "../receipt/json.js";
+import { canonical, hashOf, type Json } from "../receipt/json.js";
+import { describeKey } from "../receipt/keys.js";
 import { facetsOf } from "../rules/filter.js";
 import { ENTRY_COLUMNS } from "./filters.js";
 import { describeFailure, signingOf, table, tableOf } from "./output.js";
@@ -38,18 +40,28 @@ export function accountOf(verdict: Verdict, name: string, contents: Contents, al
         : ofReceipts(verdict.receipts, name, contents);
   const { established: own, open } = conclusionsOf(verdict, contents);
   const established = [...own, ...also];
+  const disclosed = contents.disclosed.map(({ receiptHash, ...field }) => ({
+    ...field,
+    receipt_hash: receiptHash,
+  }));
   const notes = [...contents.notes];
   const list = (title: string, items: string[]) =>
     items.length > 0 ? [title, ...items.map((item) => `  - ${item}`)] : [];
   return {
-    data: { ...said.data, established, not_established: open, notes },
+    data: { ...said.data, established, not_established: open, notes, disclosed },
     lines: [
       ...said.lines,
+      ...(disclosed.length > 0 ? ["Disclosed:", ...table(disclosed.map(disclosedRow), "  ")] : []),
       ...list("This establishes that:", established),
       ...list("It does not establish:", open),
       ...list("Note:", notes),
     ],
   };
+}
+
+function disclosedRow(field: Omit<Revealed, "receiptHash"> & { receipt_hash: string }): string[] {
+  const { index, receipt_hash: hash, name, value } = field;
+  return [index === undefined ? hash.slice(0, 19) : `entry ${index}`, name, canonical(value)];
 }
 
 function ofBundle(
@@ -152,7 +164,13 @@ function listed(entries: Admitted[], total: number): string[] {
 function fieldsOf({ receipt }: Entry): string[] {
   const fields = Object.entries(signedFieldsOf(receipt)).sort(([a], [b]) => (a < b ? -1 : 1));
   return table(
-    fields.map(([name, value]) => [name, canonical(value)]),
+    fields.map(([name, value]) => [name, abridged(name, value)]),
     "  ",
   );
+}
+
+/** Post-quantum keys and signatures would fill the screen. */
+function abridged(name: string, value: Json): string {
+  if (name === COMPANION && companionIn({ [name]: value })) return "(an ML-DSA-65 signature)";
+  return canonical(name.endsWith("_key") && typeof value === "string" ? describeKey(value) : value);
 }

@@ -2,7 +2,8 @@ import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { Contents, standingOf } from "../audit/account.js";
 import { DisclosedValues } from "../audit/disclosed.js";
-import { FileVerifier } from "../audit/file.js";
+import { LooseDisclosures } from "../audit/disclosures.js";
+import { FileVerifier, type Seen } from "../audit/file.js";
 import { utf8 } from "../crypto/bytes.js";
 import { CounterfoilError, within } from "../errors.js";
 import { readText, replaceFile } from "../keyfile/files.js";
@@ -20,6 +21,7 @@ interface VerifyOptions extends CommonOptions {
   result?: string;
   entry?: string;
   maxAge?: number;
+  disclosures?: string[];
   page?: string;
 }
 
@@ -40,7 +42,10 @@ export async function verify(files: string[], options: VerifyOptions): Promise<v
   }
   const keys = [];
   for (const key of options.key ?? []) keys.push(...(await readKeys(key)));
+  const disclosures = new LooseDisclosures();
+  for (const file of options.disclosures ?? []) await disclosures.read(nameOf(file), chunksOf(file));
   const verifier = new FileVerifier({
+    disclosures,
     trust: trustFile === undefined ? undefined : await readTrust(trustFile),
     keys,
     maxAge: options.maxAge,
@@ -57,13 +62,17 @@ export async function verify(files: string[], options: VerifyOptions): Promise<v
       new Contents(options.json ? Infinity : undefined),
       new DisclosedValues(digests),
     ];
-    const verdict = await verifier.verify(nameOf(file), chunksOf(file), (seen) => {
+    const see = (seen: Seen) => {
       contents.add(seen);
       disclosed.see(seen);
-    });
+    };
+    const verdict = await verifier.verify(nameOf(file), chunksOf(file), see, (field) =>
+      contents.disclosed.push(field),
+    );
     read.push({ file, contents, disclosed, verdict });
   }
 
+  if (!read.some(({ verdict }) => "problems" in verdict)) disclosures.requireNoneLeft();
   const isDisclosed = read.some(({ disclosed }) => !disclosed.failure());
   const results = [];
   const standings = new Set<ReturnType<typeof standingOf>>();

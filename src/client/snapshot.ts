@@ -6,6 +6,7 @@ import { HASH_PATTERN } from "../receipt/shape.js";
 import type { Tenure } from "../rules/keys.js";
 import type { Registry } from "../rules/registry.js";
 import { InclusionReply, NeighboursReply } from "./api.js";
+import { listOf } from "./lists.js";
 import { type Found, type Query, Searcher } from "./search.js";
 import type { Transport } from "./transport.js";
 
@@ -102,10 +103,4 @@ export class Snapshot {
 export function linkOf({ receipt }: Found): string | undefined {
   const { link, control } = readEntry(receipt).claims;
   return link?.previous ?? control?.previous_receipt_hash ?? undefined;
-}
-
-export async function listOf<T>(items: AsyncIterable<T>): Promise<T[]> {
-  const list = [];
-  for await (const item of items) list.push(item);
-  return list;
 }

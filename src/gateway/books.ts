@@ -2,14 +2,14 @@ import { setMaxListeners } from "node:events";
 import { unwatchFile, watchFile } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { LedgerClient } from "../client/client.js";
-import { inTime } from "../client/http.js";
-import { base64url } from "../crypto/bytes.js";
 import type { Signer } from "../crypto/index.js";
 import { messageOf } from "../errors.js";
-import { loadSigner } from "../keyfile/keys.js";
+import { signerOf } from "../keyfile/keys.js";
+import { impatient, trySigning } from "../keyfile/outside.js";
 import { signKeyToken } from "../receipt/key-token.js";
-import { openLevelStore } from "../store/level.js";
-import type { Store } from "../store/store.js";
+import { describeKey, keyOf } from "../receipt/keys.js";
+import { type LevelStore, openLevelStore } from "../store/level.js";
+import { InUse } from "../store/level-database.js";
 import type { GatewayFolder } from "./folder.js";
 import { Journal } from "./journal.js";
 import { DELIVERED, HEAD } from "./layout.js";
@@ -18,7 +18,6 @@ import { Outbox } from "./outbox.js";
 import { Rows, State } from "./state.js";
 
 const LEDGER_TIMEOUT_MS = 10_000;
-const SIGNER_TIMEOUT_MS = 5000;
 /** How long a gateway that is closing tries to empty its outbox. The rest goes at the next start. */
 const LAST_DELIVERY_MS = 3000;
 
@@ -43,27 +42,30 @@ export interface Books {
   close(): Promise<void>;
 }
 
-export function openStore({ paths }: GatewayFolder): Promise<Store> {
+export function openStore({ paths }: GatewayFolder): Promise<LevelStore> {
   // With a vet, a copy is opened first: opening a damaged LevelDB deletes what could still be exported.
   return openLevelStore(paths.data, { vet: (found) => new Rows(found).get(HEAD) });
 }
 
-/** Every call waits behind a signature. */
-function impatient(signer: Signer): Signer {
-  return { publicKey: signer.publicKey, sign: (message) => inTime(signer.sign(message), SIGNER_TIMEOUT_MS) };
+/** Undefined while a gateway is running on it. */
+export function openStoreIfFree(folder: GatewayFolder): Promise<LevelStore | undefined> {
+  return openStore(folder).catch((error: unknown) => {
+    if (error instanceof InUse) return undefined;
+    throw error;
+  });
 }
 
 /** It closes `store` if it fails. */
 export async function openBooks(
   folder: GatewayFolder,
-  store: Store,
+  store: LevelStore,
   options: BooksOptions = {},
 ): Promise<Books> {
   const { now = Date.now, onNotice = warnProcess } = options;
   const { origin, trust, paths, settings } = folder;
   const state = new State(store);
   try {
-    const signer = options.signer ? impatient(options.signer) : await loadSigner(paths.key);
+    const signer = impatient(await signerOf(options.signer ?? paths.key));
     const journal = new Journal({ origin, signer, now, onAppend: () => outbox.wake() });
     const closing = new AbortController();
     setMaxListeners(0, closing.signal);
@@ -82,10 +84,15 @@ export async function openBooks(
 
     // A rotation replaces the file while the gateway runs.
     function takeUpKey(): void {
-      loadSigner(paths.key)
-        .then((next) => state.transact((rows) => journal.signWith(rows, next)))
+      signerOf(paths.key)
+        .then(impatient)
+        .then(async (next) => {
+          await trySigning(next);
+          await state.transact((rows) => journal.signWith(rows, next));
+        })
         .then(
-          () => onNotice(`signing with the key ${base64url.encode(journal.signer.publicKey)}`, "key_changed"),
+          () =>
+            onNotice(`signing with the key ${describeKey(keyOf(journal.signer).publicKey)}`, "key_changed"),
           (error: unknown) =>
             onNotice(
               `the key file changed, and the old key still signs: ${messageOf(error)}`,

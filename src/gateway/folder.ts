@@ -6,15 +6,17 @@ import { parseTrust, type Trust } from "../checkpoint/trust.js";
 import { httpPrefix } from "../client/http.js";
 import { base64url } from "../crypto/bytes.js";
 import { randomBytes } from "../crypto/index.js";
-import { CounterfoilError, within } from "../errors.js";
+import { CounterfoilError, present, within } from "../errors.js";
 import { createFile, readText, syncFolder } from "../keyfile/files.js";
 import { checkFolder, markFolder } from "../keyfile/format.js";
-import { createKeyFile } from "../keyfile/keys.js";
+import { createKeyFile, type GivenKey, referTo, signerOf } from "../keyfile/keys.js";
+import type { KeyKind } from "../keyfile/pem.js";
 import { pathsIn } from "../ledger/paths.js";
 import type { FactFunctions } from "../policy/facts.js";
 import { Policy } from "../policy/policy.js";
 import { Name } from "../receipt/control.js";
 import { parseJsonText } from "../receipt/json.js";
+import { formatKey, type Key, keyOf } from "../receipt/keys.js";
 import { shaped } from "../receipt/shape.js";
 import { openLevelStore } from "../store/level.js";
 
@@ -34,6 +36,8 @@ export function gatewayPaths(dir: string) {
     secrets,
     key: join(secrets, "gateway.key"),
     nextKey: join(secrets, "next.key"),
+    /** An erasure that is not finished. */
+    erasure: join(secrets, "erasure.json"),
     agentToken: join(secrets, "agent.token"),
   };
 }
@@ -64,16 +68,16 @@ export interface NewGateway {
   trust: string;
   /** The ledger's. */
   url: string;
+  /** A key that is kept elsewhere. Without one, a new key of `algorithm` is made in the folder. */
+  key?: GivenKey | undefined;
+  algorithm?: KeyKind | undefined;
   retentionDays?: number | undefined;
   /** More folders to deny to tools. A ledger's folder that holds `trust` is among them already. */
   protectedFolders?: readonly string[] | undefined;
 }
 
 /** Creates a gateway's folder and key. It does not contact the ledger. */
-export async function createFolder(
-  dir: string,
-  options: NewGateway,
-): Promise<{ publicKey: string; warnings: string[] }> {
+export async function createFolder(dir: string, options: NewGateway): Promise<Key & { warnings: string[] }> {
   const { agent, url, policy, managedPolicy, protectedFolders = [] } = options;
   httpPrefix(url, "the ledger's URL");
   const { text: trust } = await readGatewayTrust(options.trust);
@@ -93,6 +97,8 @@ export async function createFolder(
   };
   const settings = shaped(Settings, given, "the gateway's settings", "usage");
 
+  const held = options.key === undefined ? undefined : await signerOf(options.key);
+
   const paths = gatewayPaths(dir);
   await mkdir(dir, { recursive: true });
   const taken = (await readdir(dir))
@@ -105,16 +111,17 @@ export async function createFolder(
     );
   await mkdir(paths.secrets, { mode: 0o700 });
   await mkdir(paths.data, { mode: 0o700 });
-  const publicKey = base64url.encode((await createKeyFile(paths.key)).publicKey);
+  if (held) await referTo(paths.key, present(options.key), held);
+  const key = keyOf(held ?? (await createKeyFile(paths.key, undefined, options.algorithm)));
   await createFile(paths.agentToken, `cfa_${base64url.encode(randomBytes(32))}\n`);
-  await createFile(paths.publicKey, `${publicKey}\n`, 0o644);
+  await createFile(paths.publicKey, `${formatKey(key)}\n`, 0o644);
   await createFile(paths.trust, trust, 0o644);
   await createFile(paths.settings, `${JSON.stringify(settings, null, 2)}\n`, 0o644);
   await (await openLevelStore(paths.data, { create: true })).close();
   // Last, so that only a whole folder opens.
   await markFolder(dir, FORMAT);
   await syncFolder(dirname(dir));
-  return { publicKey, warnings };
+  return { ...key, warnings };
 }
 
 export async function readFolder(given: string): Promise<GatewayFolder> {

@@ -1,20 +1,24 @@
+import { unwatchFile, watchFile } from "node:fs";
 import { type Answer, Call, type Outcome, type Release, type RequestStatus } from "../client/gateway-api.js";
 import { CounterfoilError, messageOf } from "../errors.js";
+import { trySigning } from "../keyfile/outside.js";
 import { usesDirectory } from "../permissions/index.js";
 import { type FactFunctions, LookupNeeded } from "../policy/facts.js";
 import type { Policy } from "../policy/policy.js";
 import { shaped } from "../receipt/shape.js";
-import type { Store } from "../store/store.js";
+import type { LevelStore } from "../store/level.js";
 import { Attempt, trippedGround } from "./attempt.js";
 import { type Books, type BooksOptions, openBooks, openStore } from "./books.js";
 import { boundedJson } from "./bounded.js";
 import { Desk } from "./desk.js";
+import { carryOutOrder, placeOrder } from "./erasure.js";
 import { type GatewayFolder, readFolder } from "./folder.js";
 import { Gate, type WaitOptions } from "./gate.js";
 import { loadWhole, type PolicyInForce, putInForce } from "./in-force.js";
 import { REQUESTS } from "./layout.js";
 import { recordOutcome } from "./outcome.js";
 import { findRequest, noSuchRequest } from "./requests.js";
+import { select, type Selected, type Selection } from "./selection.js";
 import { forget, lapseCalls, settleRequests, voidClaimedRequests } from "./sweep.js";
 
 const SWEEP_MS = 60_000;
@@ -34,6 +38,7 @@ export class Gateway extends Gate {
   readonly #books: Books;
   readonly #functions: FactFunctions;
   readonly #timer = setInterval(() => void this.#sweepQuietly(), SWEEP_MS).unref();
+  readonly #onOrder = () => void this.#sweepQuietly();
   #inForce: PolicyInForce;
   #sweeping: Promise<unknown> = Promise.resolve();
   #forgotAt = -Infinity;
@@ -43,13 +48,15 @@ export class Gateway extends Gate {
   static async open(
     dir: string,
     options: GatewayOptions = {},
-    wrapStore = (store: Store) => store,
+    wrapStore = (store: LevelStore) => store,
   ): Promise<Gateway> {
     const folder = await readFolder(dir);
     const { facts = {} } = options;
     const policy = await loadWhole(folder, facts);
     const books = await openBooks(folder, wrapStore(await openStore(folder)), options);
     try {
+      // A program may give a signer that is not ready yet.
+      if (!options.signer) await trySigning(books.journal.signer);
       await lapseCalls(books, Infinity);
       await voidClaimedRequests(books);
       const inForce = await putInForce(books, policy);
@@ -69,6 +76,7 @@ export class Gateway extends Gate {
     this.#inForce = inForce;
     this.#functions = functions;
     this.desk = new Desk(books, () => this.policyId);
+    watchFile(books.folder.paths.erasure, { interval: 250, persistent: false }, this.#onOrder);
   }
 
   get folder(): GatewayFolder {
@@ -171,24 +179,41 @@ export class Gateway extends Gate {
     return this.#books.outbox.flush();
   }
 
+  /** Erases the values of the chosen calls from the store and its files, and signs a receipt that says how many. */
+  erase(selection: Selection): Promise<Omit<Selected, "numbers"> & { receipts: number }> {
+    return this.#inTurn(async (books) => {
+      const { numbers, ...counts } = await select(books.state, selection);
+      while (numbers.length > 0 && !(await placeOrder(books.folder, numbers, selection)))
+        await carryOutOrder(books);
+      await carryOutOrder(books);
+      return { ...counts, receipts: numbers.length };
+    });
+  }
+
   /** Does now what it does every minute: gives up on calls after an hour, closes requests, and forgets on time. */
   sweep(): Promise<void> {
-    const books = this.#books;
-    const sweeping = this.#sweeping.then(async () => {
+    return this.#inTurn(async (books) => {
       await lapseCalls(books, books.now() - HOUR_MS);
       await settleRequests(books, () => this.policyId);
+      await carryOutOrder(books);
       if (books.now() - this.#forgotAt < HOUR_MS) return;
       this.#forgotAt = books.now();
       await forget(books, () => this.#inForce.policy);
     });
-    this.#sweeping = sweeping.catch(() => undefined);
-    return sweeping;
   }
 
   /** Tries for three seconds to deliver what is left. The rest goes when the folder is next opened. */
   close(): Promise<void> {
     clearInterval(this.#timer);
-    return (this.#closing ??= this.#books.close());
+    unwatchFile(this.folder.paths.erasure, this.#onOrder);
+    // Values that are deleted and not yet shredded would stay in the files.
+    return (this.#closing ??= this.#sweeping.then(() => this.#books.close()));
+  }
+
+  #inTurn<T>(work: (books: Books) => Promise<T>): Promise<T> {
+    const working = this.#sweeping.then(() => work(this.#books));
+    this.#sweeping = working.catch(() => undefined);
+    return working;
   }
 
   #sweepQuietly(): Promise<void> {

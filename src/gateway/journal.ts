@@ -3,7 +3,7 @@ import { randomBytes, type Signer } from "../crypto/index.js";
 import { CounterfoilError, messageOf } from "../errors.js";
 import type { Ground } from "../policy/ground.js";
 import { actionOf } from "../receipt/action.js";
-import { DECISION, TOOL_CALL } from "../receipt/claims.js";
+import { DECISION, ERASURE, TOOL_CALL } from "../receipt/claims.js";
 import { fieldsRoot, newSalts, SALTED, saltedHash } from "../receipt/commitment.js";
 import type { Entry } from "../receipt/entry.js";
 import { digestOf, type Json, type JsonObject } from "../receipt/json.js";
@@ -42,6 +42,14 @@ export interface Ended {
   changed?: OutcomeDetails["changed"];
   /** The hash of the receipt that gave this call the outcome "unknown". */
   corrects?: string | undefined;
+}
+
+export interface Erased extends Pick<CallFields, "agent_id" | "conversation_id"> {
+  id: string;
+  /** Which of conversation, value and age chose them. */
+  erased_by: string[];
+  erased_before?: string | undefined;
+  erased_receipts: number;
 }
 
 interface JournalOptions {
@@ -122,6 +130,11 @@ export class Journal {
     return (await this.#append(transaction, receipt, details)).hash;
   }
 
+  /** It says how much was erased, and never whose: a list of receipts would tie one person's calls together for good. */
+  async erasure(transaction: Transaction, fields: Erased): Promise<string> {
+    return (await this.#append(transaction, { type: ERASURE, ...fields })).hash;
+  }
+
   /** An approval, kept beside the receipts so that an export, or a restored ledger, has it too. */
   async keep(transaction: Transaction, approval: Entry, conversation: string | undefined): Promise<void> {
     const head = (await transaction.get(HEAD)) ?? { size: 0 };
@@ -131,18 +144,23 @@ export class Journal {
 
   async #append(
     transaction: Transaction,
-    fields: Record<string, Json | undefined> & CallFields,
-    details: DecisionDetails | OutcomeDetails,
+    fields: Record<string, Json | undefined> & Pick<CallFields, "agent_id" | "conversation_id">,
+    details?: DecisionDetails | OutcomeDetails,
   ) {
     const { size: number, chain } = (await transaction.get(HEAD)) ?? { size: 0 };
     const link = linkAfter(chain);
-    const all = { ...fields, ...link, commitments: SALTED, timestamp: timestamp(details.time) };
+    const all = {
+      ...fields,
+      ...link,
+      commitments: details && SALTED,
+      timestamp: timestamp(details?.time ?? this.#options.now()),
+    };
     const receipt = await signPlain(all, this.#signer).catch((cause: unknown) => {
       throw new CounterfoilError("halted", `the gateway cannot sign: ${messageOf(cause)}`, { cause });
     });
     const hash = digestOf(receipt);
     this.#place(transaction, number, receipt, fields.conversation_id);
-    transaction.put(DETAILS(number), details);
+    if (details) transaction.put(DETAILS(number), details);
     transaction.put(HEAD, { size: number + 1, chain: { sequence: link.sequence, receipt_hash: hash } });
     return { number, hash };
   }

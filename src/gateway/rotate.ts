@@ -2,15 +2,16 @@ import { existsSync } from "node:fs";
 import { rename, rm } from "node:fs/promises";
 import { LedgerClient } from "../client/client.js";
 import { poll } from "../client/http.js";
-import { base64url } from "../crypto/bytes.js";
-import type { Signer } from "../crypto/index.js";
-import { CounterfoilError } from "../errors.js";
+import { isInProcess, type Signer } from "../crypto/index.js";
+import { CounterfoilError, present } from "../errors.js";
 import { readIfThere, replaceFile, syncFolder } from "../keyfile/files.js";
-import { createKeyFile, loadSigner } from "../keyfile/keys.js";
+import { createKeyFile, kindOf, loadSigner, referTo } from "../keyfile/keys.js";
+import { trySigning } from "../keyfile/outside.js";
+import type { KeyKind } from "../keyfile/pem.js";
 import { signKeyToken } from "../receipt/key-token.js";
+import { formatKey, keyOf, registrationOf } from "../receipt/keys.js";
 import type { KeyStanding } from "../rules/keys.js";
-import { InUse } from "../store/level-database.js";
-import { openBooks, openStore } from "./books.js";
+import { openBooks, openStoreIfFree } from "./books.js";
 import type { GatewayFolder } from "./folder.js";
 import { standing, withRecords } from "./records.js";
 
@@ -30,36 +31,33 @@ export interface Rotation {
   setAside: number;
 }
 
-export async function rotate(folder: GatewayFolder, admin?: Signer): Promise<Rotation> {
+/** What the next key is to be. By default it is a new file, of the old key's algorithm. */
+export interface NextKey {
+  key?: string | undefined;
+  algorithm?: KeyKind | undefined;
+}
+
+export async function rotate(folder: GatewayFolder, admin?: Signer, wanted: NextKey = {}): Promise<Rotation> {
   const { paths } = folder;
   const retiring = (await readIfThere(paths.oldPublicKey))?.trim();
   const current = await loadSigner(paths.key);
-  const isSwitched = retiring !== undefined && retiring !== keyOf(current);
-  const next = isSwitched
-    ? current
-    : existsSync(paths.nextKey)
-      ? await loadSigner(paths.nextKey)
-      : await createKeyFile(paths.nextKey);
-  const [oldKey, newKey] = [isSwitched ? retiring : keyOf(current), keyOf(next)];
+  const isSwitched = retiring !== undefined && retiring !== idOf(current);
+  const next = isSwitched ? current : await nextKeyOf(folder, current, wanted);
+  const [oldKey, newKey] = [isSwitched ? retiring : idOf(current), idOf(next)];
+  const whole = formatKey(keyOf(next));
 
   // What the old key cannot get into the log now, it could not after its revocation either.
   if (!isSwitched) await drain(folder, oldKey);
   const keys = (await keysSeenBy(folder, admin ?? next)) ?? (await keysSeenBy(folder, current)) ?? [];
   const [old, added] = [oldKey, newKey].map((key) => keys.find(({ publicKey }) => publicKey === key));
-  const rotation = { name: old?.name ?? added?.name, newKey, oldKey, setAside: 0 };
+  const rotation = { name: old?.name ?? added?.name, newKey: whole, oldKey, setAside: 0 };
   const ledger = clientOf(folder);
 
   if (!added) {
-    await replaceFile(paths.nextPublicKey, [`${newKey}\n`]);
+    await replaceFile(paths.nextPublicKey, [`${whole}\n`]);
     if (!admin) return { ...rotation, next: "register" };
-    const change = {
-      action: "add",
-      public_key: newKey,
-      algorithm: "Ed25519",
-      role: "gateway",
-      name: rotation.name ?? folder.settings.agent,
-    } as const;
-    await ledger.administer({ type: "ledger.key.v1", ...change }, admin);
+    const name = rotation.name ?? folder.settings.agent;
+    await ledger.administer({ ...registrationOf(keyOf(next)), role: "gateway", name }, admin);
   }
   if (!isSwitched) {
     await replaceFile(paths.oldPublicKey, [`${oldKey}\n`]);
@@ -67,7 +65,7 @@ export async function rotate(folder: GatewayFolder, admin?: Signer): Promise<Rot
     await rename(paths.nextKey, paths.key);
     await syncFolder(paths.secrets);
   }
-  await replaceFile(paths.publicKey, [`${newKey}\n`]);
+  await replaceFile(paths.publicKey, [`${whole}\n`]);
   await rm(paths.nextPublicKey, { force: true });
 
   const setAside = await drain(folder, newKey);
@@ -81,10 +79,7 @@ export async function rotate(folder: GatewayFolder, admin?: Signer): Promise<Rot
 
 /** Waits until `key` signs, and all that was signed by then is delivered or set aside. Returns how many are the latter. */
 async function drain(folder: GatewayFolder, key: string): Promise<number> {
-  const store = await openStore(folder).catch((error: unknown) => {
-    if (error instanceof InUse) return undefined;
-    throw error;
-  });
+  const store = await openStoreIfFree(folder);
   if (store) {
     const books = await openBooks(folder, store, { onNotice: () => undefined });
     await books.outbox.flush().finally(() => books.close());
@@ -120,6 +115,34 @@ function clientOf({ settings: { url }, trust }: GatewayFolder, token?: () => Pro
   return new LedgerClient({ url, trust, token, retryMs: 2000 });
 }
 
-function keyOf(signer: Signer): string {
-  return base64url.encode(signer.publicKey);
+function idOf(signer: Signer): string {
+  return keyOf(signer).publicKey;
+}
+
+async function nextKeyOf(
+  { paths }: GatewayFolder,
+  current: Signer,
+  { key, algorithm }: NextKey,
+): Promise<Signer> {
+  const given = key === undefined ? undefined : await loadSigner(key);
+  if (given && idOf(given) === idOf(current))
+    throw new CounterfoilError("usage", `${key} is the key that signs now`);
+  if (!existsSync(paths.nextKey)) {
+    if (given) await referTo(paths.nextKey, present(key), given);
+    else if (algorithm ?? isInProcess(current))
+      await createKeyFile(paths.nextKey, undefined, algorithm ?? kindOf(current));
+    else
+      throw new CounterfoilError(
+        "usage",
+        "this gateway's key is held elsewhere; name the next with --key, or give --algorithm to make a file",
+      );
+  }
+  const next = await loadSigner(paths.nextKey);
+  if (idOf(given ?? next) !== idOf(next) || (algorithm ?? kindOf(next)) !== kindOf(next))
+    throw new CounterfoilError(
+      "usage",
+      `a rotation to another key has begun; finish it, or remove ${paths.nextKey}`,
+    );
+  await trySigning(next);
+  return next;
 }

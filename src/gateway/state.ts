@@ -2,11 +2,13 @@ import { LRUCache } from "lru-cache";
 import { textOf, utf8 } from "../crypto/bytes.js";
 import { CounterfoilError, messageOf } from "../errors.js";
 import { sealed, unsealing } from "../store/seal.js";
-import type { Reads, Store } from "../store/store.js";
+import type { LevelStore } from "../store/level.js";
+import type { Reads } from "../store/store.js";
 import type { Key } from "./layout.js";
 
 const CACHED_CHARACTERS = 16 << 20;
 const PAGE_ROWS = 256;
+const SHREDDED_AT_ONCE = 1000;
 /** A row as JSON text, which no reader can alter. This one stands for no row. */
 const ABSENT = "";
 
@@ -69,7 +71,7 @@ interface Queued {
  * that is what makes limits exact and approvals single. Those that queued during one commit share the next.
  */
 export class State extends Rows {
-  readonly #store: Store;
+  readonly #store: LevelStore;
   /** Only steps and commits fill it, and those never overlap, so it cannot go stale. */
   readonly #cache = new LRUCache<string, string>({
     maxSize: CACHED_CHARACTERS,
@@ -80,7 +82,7 @@ export class State extends Rows {
   #needsReopening = false;
   #isClosed = false;
 
-  constructor(store: Store) {
+  constructor(store: LevelStore) {
     super(store);
     this.#store = store;
   }
@@ -95,6 +97,23 @@ export class State extends Rows {
       this.#queue.push({ step, resolve, reject });
       this.#running ??= this.#run();
     });
+  }
+
+  /** Takes rows of one table out of the store's files, with all their earlier versions. It is safe to repeat. */
+  async shred(keys: readonly string[]): Promise<void> {
+    const sorted = keys.toSorted();
+    const [first, last] = [sorted[0], sorted.at(-1)];
+    if (first === undefined || last === undefined) return;
+    const remove = (some: readonly string[]) =>
+      this.transact((rows) => {
+        for (const key of some) rows.delete(key);
+      });
+    await this.#store.compact(utf8(first), utf8(last));
+    for (let at = 0; at < sorted.length; at += SHREDDED_AT_ONCE)
+      await remove(sorted.slice(at, at + SHREDDED_AT_ONCE));
+    await this.#store.compact(utf8(first), utf8(last));
+    // Only a commit tells whether that failed.
+    await remove([first]);
   }
 
   async close(): Promise<void> {

@@ -1,4 +1,5 @@
 import type { Policy } from "../policy/policy.js";
+import { textIn } from "../receipt/claims.js";
 import type { Books } from "./books.js";
 import {
   type Counter,
@@ -7,6 +8,7 @@ import {
   type Key,
   LAPSED,
   OPEN_REQUESTS,
+  RECEIPTS,
   type Request,
   REQUESTS,
   RUNNING,
@@ -101,36 +103,56 @@ export function voidClaimedRequests(books: Books): Promise<void> {
   );
 }
 
-/** Deletes arguments, results and salts that are past the retention period, and counters that count nothing. */
-export function forget(books: Books, policy: () => Policy): Promise<void> {
-  const { state, journal, folder, now } = books;
-  const before = now() - folder.settings.retention_days * DAY_MS;
-  const remove =
-    (key: string): Step =>
-    (rows) =>
-      rows.delete(key);
-
+/** Removes what these receipts hide, and the requests that they belong to, from the store and from its files. */
+export async function shredValues(books: Books, numbers: readonly number[]): Promise<void> {
+  const { state, journal } = books;
+  const requests = new Set<string>();
   async function* steps(): AsyncGenerator<Step> {
-    // A few at a time, since one row may be large.
-    for await (const [key, details] of state.scan(DETAILS.prefix, DETAILS.prefix, 16)) {
-      if (details.time >= before) break;
-      const opened = "opened" in details ? details.opened : undefined;
+    for (const number of numbers) {
+      // Receipts stay, so this finds the same requests when it is repeated.
+      const id = textIn((await state.get(RECEIPTS(number)).catch(() => undefined))?.request_id);
       yield async (rows) => {
-        rows.delete(key);
-        const request = opened === undefined ? undefined : await rows.get(REQUESTS(opened));
+        rows.delete(DETAILS(number));
+        if (id === undefined) return;
+        const request = await rows.get(REQUESTS(id));
+        if (request && request.decision !== number) return;
+        requests.add(REQUESTS(id));
         if (!request) return;
         await closeRequest(rows, journal, {
           ...request,
           fault: refusal("approval_expired", "it was forgotten"),
         });
-        rows.delete(REQUESTS(request.id));
+        rows.delete(REQUESTS(id));
       };
     }
-    for await (const [key, { started }] of state.scan(LAPSED.prefix)) if (started < before) yield remove(key);
+    // A late report would bring their values back.
+    const chosen = new Set(numbers);
+    for await (const [key, { number }] of state.scan(LAPSED.prefix))
+      if (chosen.has(number)) yield (rows) => rows.delete(key);
+  }
+  if (numbers.length === 0) return;
+  await inSteps(books, steps());
+  await state.shred(numbers.map((number) => DETAILS(number)));
+  await state.shred([...requests]);
+}
+
+/** Removes arguments, results and salts that are past the retention period, and counters that count nothing. */
+export async function forget(books: Books, policy: () => Policy): Promise<void> {
+  const { state, folder, now } = books;
+  const before = now() - folder.settings.retention_days * DAY_MS;
+  const old = [];
+  // A few at a time, since one row may be large.
+  for await (const [key, { time }] of state.scan(DETAILS.prefix, DETAILS.prefix, 16)) {
+    if (time >= before) break;
+    old.push(Number(idIn(key, DETAILS)));
+  }
+  await shredValues(books, old);
+
+  async function* steps(): AsyncGenerator<Step> {
     const isSpent = ({ limit, last, until }: Counter) =>
       (policy().endOfCharge(limit, last) ?? until) <= now();
     for await (const [key, counter] of state.scan(COUNTERS.prefix))
       if (isSpent(counter)) yield (rows) => dropCounter(rows, idIn(key, COUNTERS), isSpent);
   }
-  return inSteps(books, steps());
+  await inSteps(books, steps());
 }

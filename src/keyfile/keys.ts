@@ -1,110 +1,135 @@
-import * as node from "node:crypto";
+import { createPublicKey } from "node:crypto";
+import { resolve } from "node:path";
+import * as v from "valibot";
 import { base64url } from "../crypto/bytes.js";
-import { type Signer, signerFromSeed } from "../crypto/index.js";
-import { CounterfoilError, present, within } from "../errors.js";
-import { type PinnedKey, readKeyText } from "../receipt/keys.js";
+import { algorithmOf, type Signer } from "../crypto/index.js";
+import { CounterfoilError, newerFormat, present, within } from "../errors.js";
+import { parseJsonText } from "../receipt/json.js";
+import {
+  formatKey,
+  KEY_FORMS,
+  keyOf,
+  parseKey,
+  parseSshKey,
+  type PinnedKey,
+  readKeyText,
+} from "../receipt/keys.js";
+import { Count, shaped } from "../receipt/shape.js";
 import { createFile, readText } from "./files.js";
+import { importSigner, isModule, readSigner } from "./outside.js";
+import { ed25519, type KeyKind, newPrivateKey, type Passphrase, readPrivateKey } from "./pem.js";
+import { formatSshKey, sshAgentSigner } from "./ssh-agent.js";
 
-// No error here quotes a file's content: it may be a private key.
+// A key file holds a private key, or says who does. No error here quotes a file's content.
 
-/** A function is called only if the key turns out to be encrypted. */
-export type Passphrase = string | (() => Promise<string>);
+const REFERENCE_VERSION = 1;
 
-/** Writes a new Ed25519 key as PKCS#8 PEM with mode 0600. It never replaces a file. */
-export async function createKeyFile(path: string, passphrase?: string): Promise<Signer> {
-  const { privateKey } = node.generateKeyPairSync("ed25519");
-  const pem =
-    passphrase === undefined
-      ? privateKey.export({ type: "pkcs8", format: "pem" })
-      : encrypt(privateKey, passphrase);
-  await createFile(path, pem.toString());
-  return signerOf(privateKey);
+/** Stands in a folder for a key that is elsewhere: in `file`, or else with the program that opens the folder. */
+const Reference = v.strictObject({
+  counterfoil_key: Count,
+  public_key: v.pipe(
+    v.string(),
+    v.check((text) => parseKey(text) !== undefined, "must be a public key"),
+  ),
+  file: v.optional(v.string()),
+});
+
+/** A key that exists already: a signer, or a file that `loadSigner` reads. */
+export type GivenKey = string | Signer;
+
+/** Writes a new key as PKCS#8 PEM with mode 0600. It never replaces a file. */
+export async function createKeyFile(
+  path: string,
+  passphrase?: string,
+  kind: KeyKind = "Ed25519",
+): Promise<Signer> {
+  const { text, signer } = newPrivateKey(kind, passphrase);
+  await createFile(path, text);
+  return signer;
 }
 
-/** Reads a private key from a PKCS#8 PEM or a JWK. */
-export async function loadSigner(path: string, passphrase?: Passphrase): Promise<Signer> {
-  return signerOf(await privateKeyOf(await readText(path, "the private key"), path, passphrase));
+export function signerOf(key: GivenKey): Promise<Signer> {
+  return typeof key === "string" ? loadSigner(key) : Promise.resolve(readSigner(key, "the signer"));
 }
 
-/** Reads a file that holds base64url, hex, a PEM (public or private), a JWK or a JWK Set. */
-export async function loadPublicKeys(path: string, passphrase?: Passphrase): Promise<PinnedKey[]> {
-  const text = (
-    await readText(path, "the key (it is not 32 bytes of base64url or hex, so it must be a file)")
-  ).trim();
-  const keys = within(path, () => readKeyText(text), "usage");
-  if (keys) return keys;
-  const key = text.includes("PRIVATE KEY-----")
-    ? await privateKeyOf(text, path, passphrase)
-    : ed25519(path, "no public key as base64url, hex, PEM, JWK or JWK Set", () => node.createPublicKey(text));
-  return [{ publicKey: present(key.export({ format: "jwk" }).x) }];
-}
-
-async function privateKeyOf(text: string, path: string, passphrase?: Passphrase): Promise<node.KeyObject> {
-  if (!text.includes("BEGIN ENCRYPTED PRIVATE KEY")) {
-    return ed25519(path, 'no private key as PKCS#8 PEM or JWK; "counterfoil keygen" makes one', () =>
-      node.createPrivateKey(
-        text.trim().startsWith("{") ? { key: JSON.parse(text) as node.JsonWebKey, format: "jwk" } : text,
-      ),
-    );
-  }
-  if (passphrase === undefined)
-    throw new CounterfoilError("usage", `${path} is encrypted, and needs its passphrase`);
-  const secret = typeof passphrase === "string" ? passphrase : await passphrase();
-  return ed25519(path, "an encrypted key that this passphrase does not open", () =>
-    node.createPrivateKey({ key: text, passphrase: secret }),
+/** Writes a file that says where a key is, and holds no secret. `signer` is what `signerOf` made of it. */
+export async function referTo(path: string, key: GivenKey, signer: Signer): Promise<void> {
+  const file = typeof key === "string" ? resolve(key) : undefined;
+  const isInAgent = file !== undefined && parseSshKey(await readText(file, "the key")) !== undefined;
+  const reference = { counterfoil_key: REFERENCE_VERSION, public_key: formatKey(keyOf(signer)), file };
+  await createFile(
+    path,
+    isInAgent ? formatSshKey(signer.publicKey) : `${JSON.stringify(reference, null, 2)}\n`,
   );
-}
-
-function ed25519(path: string, otherwise: string, read: () => node.KeyObject): node.KeyObject {
-  let key;
-  try {
-    key = read();
-  } catch {
-    throw new CounterfoilError("usage", `${path} holds ${otherwise}`);
-  }
-  if (key.asymmetricKeyType === "ed25519") return key;
-  throw new CounterfoilError("usage", `${path} holds a key of type ${key.asymmetricKeyType}, not Ed25519`);
-}
-
-function signerOf(privateKey: node.KeyObject): Signer {
-  return signerFromSeed(present(base64url.decode(present(privateKey.export({ format: "jwk" }).d))));
 }
 
 /**
- * PBES2 with PBKDF2-HMAC-SHA256 and AES-256-CBC (RFC 8018), which OpenSSL and Node both read.
- * Node's own export is fixed at 2,048 iterations, too few to slow a guesser, so the DER is laid out here.
+ * Reads a private key as PKCS#8 PEM or JWK; an OpenSSH public key, whose private half is in ssh-agent; a JavaScript
+ * module that exports a signer; or a reference. Only a module is asked anything before the first signature.
  */
-function encrypt(privateKey: node.KeyObject, passphrase: string): string {
-  const iterations = 600_000;
-  const [salt, iv] = [node.randomBytes(16), node.randomBytes(16)];
-  const cipher = node.createCipheriv(
-    "aes-256-cbc",
-    node.pbkdf2Sync(passphrase, salt, iterations, 32, "sha256"),
-    iv,
-  );
-  const sealed = Buffer.concat([
-    cipher.update(privateKey.export({ type: "pkcs8", format: "der" })),
-    cipher.final(),
-  ]);
+export async function loadSigner(path: string, passphrase?: Passphrase): Promise<Signer> {
+  if (isModule(path)) return importSigner(path);
+  const text = await readText(path, "the private key");
+  const inAgent = parseSshKey(text);
+  if (inAgent !== undefined) return sshAgentSigner(present(base64url.decode(inAgent)));
+  refuseOtherSsh(text, path);
+  return referredSigner(text, path) ?? readPrivateKey(text, path, passphrase);
+}
 
-  const der = (tag: number, ...parts: Buffer[]) => {
-    const body = Buffer.concat(parts);
-    return Buffer.concat([
-      Buffer.from(body.length < 128 ? [tag, body.length] : [tag, 0x81, body.length]),
-      body,
-    ]);
+/** Reads any key file, public or private. It runs no module, since a public key may come from anyone. */
+export async function loadPublicKeys(path: string, passphrase?: Passphrase): Promise<PinnedKey[]> {
+  if (isModule(path))
+    throw new CounterfoilError(
+      "usage",
+      `${path} is a program; "counterfoil key show" runs it and prints its public key`,
+    );
+  const text = await readText(path, "the key (it is not a key in base64url or hex, so it must be a file)");
+  const referred = referredSigner(text, path);
+  const keys = referred ? [keyOf(referred)] : within(path, () => readKeyText(text), "usage");
+  if (keys) return keys;
+  refuseOtherSsh(text, path);
+  if (text.includes("PRIVATE KEY-----")) return [keyOf(await readPrivateKey(text, path, passphrase))];
+  const key = ed25519(path, `no public key as ${KEY_FORMS}`, () => createPublicKey(text));
+  return [{ publicKey: present(key.export({ format: "jwk" }).x) }];
+}
+
+export function kindOf({ publicKey, companion }: Signer): KeyKind {
+  return companion ? "Ed25519+ML-DSA-65" : present(algorithmOf(publicKey));
+}
+
+function refuseOtherSsh(text: string, path: string): void {
+  const refuse = (what: string) => {
+    throw new CounterfoilError("usage", `${path} holds ${what}`);
   };
-  const sequence = (...parts: Buffer[]) => der(0x30, ...parts);
-  const octets = (bytes: Buffer) => der(0x04, bytes);
-  const oid = (encoded: string) => der(0x06, Buffer.from(encoded, "hex"));
-  const count = der(0x02, Buffer.from(iterations.toString(16).padStart(6, "0"), "hex"));
-  const hmacSha256 = sequence(oid("2a864886f70d0209"), der(0x05));
-  const pbkdf2 = sequence(oid("2a864886f70d01050c"), sequence(octets(salt), count, hmacSha256));
-  const aes256Cbc = sequence(oid("60864801650304012a"), octets(iv));
-  const pbes2 = sequence(oid("2a864886f70d01050d"), sequence(pbkdf2, aes256Cbc));
+  if (text.includes("BEGIN OPENSSH PRIVATE KEY"))
+    refuse('an OpenSSH private key; "ssh-add" it, and give its .pub file');
+  if (/^\s*sk-/.test(text))
+    refuse("a FIDO key, which cannot make a plain Ed25519 signature; a PIV or OpenPGP token can");
+  if (/^\s*(ssh|ecdsa)-\S+ AAAA/.test(text))
+    refuse("an SSH key, but not exactly one of the type ssh-ed25519");
+}
 
-  const lines = sequence(pbes2, octets(sealed))
-    .toString("base64")
-    .replace(/.{1,64}/g, "$&\n");
-  return `-----BEGIN ENCRYPTED PRIVATE KEY-----\n${lines}-----END ENCRYPTED PRIVATE KEY-----\n`;
+function referredSigner(text: string, path: string): Signer | undefined {
+  if (!/^\s*\{.*"counterfoil_key"/s.test(text)) return undefined;
+  const value = within(path, () => parseJsonText(text), "usage") as Partial<v.InferOutput<typeof Reference>>;
+  if (Number(value.counterfoil_key) > REFERENCE_VERSION)
+    throw newerFormat(path, Number(value.counterfoil_key), REFERENCE_VERSION);
+  const { public_key: stated, file } = shaped(Reference, value, path, "usage");
+  const { publicKey, companion } = present(parseKey(stated));
+
+  let loaded: Signer | undefined;
+  async function holder(): Promise<Signer> {
+    if (file === undefined)
+      throw new Error(`${path} stands for a key that only its own program can give, as "signer"`);
+    const signer = loaded ?? (await loadSigner(resolve(path, "..", file)));
+    if (formatKey(keyOf(signer)) !== formatKey({ publicKey, companion }))
+      throw new Error(`${file} now has another key than the one in ${path}`);
+    return (loaded = signer);
+  }
+  const later = (key: string, part: (whole: Signer) => Signer): Signer => ({
+    publicKey: present(base64url.decode(key)),
+    sign: async (message) => part(await holder()).sign(message),
+  });
+  const second = companion === undefined ? undefined : later(companion, (whole) => present(whole.companion));
+  return { ...later(publicKey, (whole) => whole), companion: second };
 }

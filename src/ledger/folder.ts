@@ -3,11 +3,12 @@ import { mkdir } from "node:fs/promises";
 import { dirname } from "node:path";
 import { ED25519, formatVerifierKey, isKeyName, noteKey } from "../checkpoint/note.js";
 import { formatLogTrust } from "../checkpoint/trust.js";
-import { base64url, hex, utf8 } from "../crypto/bytes.js";
+import { base64url, equalBytes, hex, utf8 } from "../crypto/bytes.js";
 import { randomBytes, type Signer } from "../crypto/index.js";
-import { CounterfoilError } from "../errors.js";
+import { CounterfoilError, present } from "../errors.js";
 import { createFile, readIfThere, syncFolder } from "../keyfile/files.js";
-import { createKeyFile, loadSigner } from "../keyfile/keys.js";
+import { createKeyFile, type GivenKey, kindOf, loadSigner, referTo, signerOf } from "../keyfile/keys.js";
+import { impatient, trySigning } from "../keyfile/outside.js";
 import { type Change, LOG_FORMAT_VERSION, newReaderToken } from "../receipt/control.js";
 import type { Entry } from "../receipt/entry.js";
 import { signControl } from "../receipt/sign.js";
@@ -45,7 +46,7 @@ export function checkOrigin(origin: string): void {
 /** Creates a ledger folder: keys, a trust file, and a log of genesis and the grant of `secrets/reader.token`. */
 export async function initLedger(
   dir: string,
-  { origin = newOrigin() }: { origin?: string | undefined } = {},
+  { origin = newOrigin(), ...given }: { origin?: string | undefined } & GivenKeys = {},
 ): Promise<NewLedger> {
   checkOrigin(origin);
   const paths = pathsIn(dir);
@@ -53,8 +54,7 @@ export async function initLedger(
   if (taken !== undefined)
     throw badFolder(`${taken} already exists, and init replaces nothing; use another --dir`);
 
-  await mkdir(dir, { recursive: true });
-  const { key, entries, ...secrets } = await createSecrets(dir, origin);
+  const { key, entries, ...secrets } = await createSecrets(dir, origin, {}, given);
   await createFile(paths.trust, formatLogTrust(key), 0o644);
   const store = await createData(paths.data);
   await Log.create({ ...secrets, store, now: Date.now }, origin, entries).finally(() => store.close());
@@ -64,14 +64,38 @@ export async function initLedger(
 
 type Lineage = Pick<Extract<Change, { type: "ledger.genesis.v1" }>, "predecessor" | "earlier_origins">;
 
-/** A new log's secrets, and its first entries. An `admin` whose key is kept elsewhere gets no file. */
-export async function createSecrets(dir: string, origin: string, lineage: Lineage = {}, given?: Signer) {
+/** Keys that are kept elsewhere. For each that is not given, a new one is made in the folder. */
+export interface GivenKeys {
+  logKey?: GivenKey | undefined;
+  adminKey?: GivenKey | undefined;
+}
+
+/** A new log's secrets, and its first entries. An admin whose key is kept elsewhere gets no file. */
+export async function createSecrets(
+  dir: string,
+  origin: string,
+  lineage: Lineage,
+  { logKey, adminKey }: GivenKeys,
+) {
   const paths = pathsIn(dir);
+  // Before anything is created, so that a key which cannot sign leaves no half of a folder.
+  const [log, given] = await Promise.all(
+    [logKey, adminKey].map(async (key) => (key === undefined ? key : signerOf(key))),
+  );
+  if (log && kindOf(log) !== "Ed25519")
+    throw new CounterfoilError("usage", "a log's key is Ed25519 alone, as witnesses and C2SP clients need");
+  if (log && given && equalBytes(log.publicKey, given.publicKey))
+    throw new CounterfoilError("usage", "the log and its admin each need a key of their own");
+  if (log) await trySigning(log);
+  const reader = newReaderToken();
+  const early = given && (await firstEntries(origin, lineage, given, reader.hash));
+
+  await mkdir(dir, { recursive: true });
   // Not recursive, so that of two at once, one fails here.
   await mkdir(paths.secrets, { mode: 0o700 });
-  const signer = await createKeyFile(paths.logKey);
+  if (log) await referTo(paths.logKey, present(logKey), log);
+  const signer = log ?? (await createKeyFile(paths.logKey));
   const admin = given ?? (await createKeyFile(paths.adminKey));
-  const reader = newReaderToken();
   await createFile(paths.readerToken, `${reader.token}\n`);
   await createLastCheckpoint(paths.lastCheckpoint);
   return {
@@ -79,7 +103,7 @@ export async function createSecrets(dir: string, origin: string, lineage: Lineag
     admin,
     key: noteKey(origin, ED25519, signer.publicKey),
     record: lastCheckpointAt(paths.lastCheckpoint, signer.publicKey),
-    entries: await firstEntries(origin, lineage, admin, reader.hash),
+    entries: early ?? (await firstEntries(origin, lineage, admin, reader.hash)),
   };
 }
 
@@ -89,14 +113,19 @@ export async function createData(folder: string): Promise<Store> {
   return openLevelStore(folder, { create: true });
 }
 
+export interface OpenOptions extends LedgerOptions {
+  /** Signs with the log's key, where the folder holds only its public half. */
+  signer?: Signer | undefined;
+}
+
 /** Opens a ledger folder. It never creates or repairs one: a log that starts afresh under an old key is a fork. */
-export async function openLedger(dir: string, options?: LedgerOptions): Promise<Ledger> {
+export async function openLedger(dir: string, options: OpenOptions = {}): Promise<Ledger> {
   const paths = requireLedger(dir);
   try {
     const damage = await readIfThere(paths.damage);
     if (damage !== undefined)
       throw new CounterfoilError("damaged", `the ledger found damage when it last ran: ${damage.trim()}`);
-    return await Ledger.open(await openParts(dir), options);
+    return await Ledger.open(await openParts(dir, options.signer), options);
   } catch (cause) {
     if (!(cause instanceof CounterfoilError && cause.code === "damaged")) throw cause;
     const advice = `"counterfoil fsck --dir ${shellWord(dir)}" says what can be done`;
@@ -124,9 +153,13 @@ export function requireLedger(dir: string): Paths {
   return paths;
 }
 
-export async function openParts(dir: string): Promise<LedgerParts> {
+export async function openParts(dir: string, given?: Signer): Promise<LedgerParts> {
   const paths = pathsIn(dir);
-  const signer = await loadSigner(paths.logKey);
+  const own = await loadSigner(paths.logKey);
+  const signer = impatient(given ? await signerOf(given) : own);
+  if (!equalBytes(signer.publicKey, own.publicKey))
+    throw new CounterfoilError("usage", `the signer's key is not the one in ${paths.logKey}`);
+  await trySigning(signer);
   const record = lastCheckpointAt(paths.lastCheckpoint, signer.publicKey);
   const vet = async (found: Reads) => readHead(found, signer.publicKey, (await record.read()).largest);
   return { paths, signer, record, store: await openLevelStore(paths.data, { vet }), now: Date.now };

@@ -4,6 +4,7 @@ import { ED25519, noteKey } from "../checkpoint/note.js";
 import { awaitedLater, CounterfoilError, present } from "../errors.js";
 import type { Proof } from "../merkle/verify.js";
 import { CheckPool, slicesOf } from "../pool/pool.js";
+import { LARGE_ENTRY_BYTES } from "../receipt/entry.js";
 import type { Checked, Refused } from "../rules/check.js";
 import type { Finding } from "../rules/rulebook.js";
 import { ConflictGuard } from "./conflict-guard.js";
@@ -82,6 +83,9 @@ export class Ledger {
   /** Apart from the appends, so that those who wait for a slow witness never crowd out those who do not. */
   readonly #waits = new Workload();
   #pool: CheckPool;
+  /** For requests with a large entry, as any with a post-quantum signature is, so that no other waits behind them. */
+  #slowPool: CheckPool | undefined;
+  readonly #threads: number | undefined;
   #closing: Promise<void> | undefined;
 
   private constructor(parts: LogParts, log: Log, upkeep: Upkeep, witnessing: Witnessing, threads?: number) {
@@ -90,13 +94,14 @@ export class Ledger {
     this.#log = log;
     this.#upkeep = upkeep;
     this.#pool = new CheckPool(log.registry.keys, threads);
+    this.#threads = threads;
     this.#sequencer = new Sequencer(log, upkeep);
     this.#witnessing = witnessing;
     upkeep.start(async () => {
       await this.#appends.settled();
       await log.reopen();
       // The threads may know keys that the failed commit added.
-      await this.#pool.close();
+      await this.#closePools();
       this.#pool = new CheckPool(log.registry.keys, threads);
       witnessing.grew();
     });
@@ -205,9 +210,14 @@ export class Ledger {
       await this.#upkeep.close();
       await this.#witnessing.close();
       await this.#waits.settled();
-      await this.#pool.close();
+      await this.#closePools();
       await this.#parts.store.close();
     })());
+  }
+
+  async #closePools(): Promise<void> {
+    await Promise.all([this.#pool.close(), this.#slowPool?.close()]);
+    this.#slowPool = undefined;
   }
 
   /**
@@ -215,6 +225,9 @@ export class Ledger {
    * so the slices of other requests come between, and a large one spans many commits.
    */
   async #place(items: readonly Uint8Array[], watch?: Watch): Promise<(Placed | Refused)[]> {
+    const pool = items.some(({ length }) => length > LARGE_ENTRY_BYTES)
+      ? (this.#slowPool ??= new CheckPool(this.#log.registry.keys, this.#threads))
+      : this.#pool;
     const checking: Promise<void>[] = [];
     const placing: Promise<(Placed | Refused)[]>[] = [];
     // What follows a slice that failed must not be logged ahead of it.
@@ -230,8 +243,8 @@ export class Ledger {
     };
     try {
       for (const slice of slicesOf(items)) {
-        while (checking.length >= this.#pool.share) await checking.shift();
-        checking.push(awaitedLater(this.#pool.check(slice).then(place(slice), fail)));
+        while (checking.length >= pool.share) await checking.shift();
+        checking.push(awaitedLater(pool.check(slice).then(place(slice), fail)));
       }
       await Promise.all(checking);
       return (await Promise.all(placing)).flat();

@@ -19,13 +19,24 @@ export function emptyRoot(): Uint8Array {
   return sha256();
 }
 
-/** Of a short list. Pairing from the left and carrying an odd hash up gives the tree of §2.1. */
-export function rootOf(leafHashes: readonly Uint8Array[]): Uint8Array {
-  if (leafHashes.length <= 1) return leafHashes[0] ?? emptyRoot();
+/** Of a short list. Pairing from the left and carrying an odd hash up gives the tree of §2.1. Leaves come first. */
+function rowsOf(hashes: readonly Uint8Array[]): (readonly Uint8Array[])[] {
+  if (hashes.length <= 1) return [hashes];
   const parents = [];
-  for (let i = 0, left; (left = leafHashes[i]); i += 2) {
-    const right = leafHashes[i + 1];
+  for (let i = 0, left; (left = hashes[i]); i += 2) {
+    const right = hashes[i + 1];
     parents.push(right ? nodeHash(left, right) : left);
   }
-  return rootOf(parents);
+  return [hashes, ...rowsOf(parents)];
+}
+
+export function rootOf(leafHashes: readonly Uint8Array[]): Uint8Array {
+  return rowsOf(leafHashes).at(-1)?.[0] ?? emptyRoot();
+}
+
+/** Returns what gives each leaf's inclusion proof in that tree. */
+export function pathsOf(leafHashes: readonly Uint8Array[]): (index: number) => Uint8Array[] {
+  const rows = rowsOf(leafHashes);
+  return (index) =>
+    rows.map((row, height) => row[(index >> height) ^ 1]).filter((hash) => hash !== undefined);
 }

@@ -9,6 +9,7 @@ import { parseTime } from "./time.js";
 export const APPROVAL = "human.approval.v1";
 export const ACTION = "agent.action.v1";
 export const DECISION = "agent.decision.v1";
+export const ERASURE = "agent.erasure.v1";
 export const TOOL_CALL = "agent.tool_call.v1";
 
 /** How an entry names its key. Public keys are unpadded base64url throughout. */
@@ -17,6 +18,8 @@ export type KeyReference = { publicKey: string } | { id: string };
 export interface Claims {
   type: string;
   key: KeyReference;
+  /** The ML-DSA-65 key of the second signature that it carries, if it does. */
+  companion?: string | undefined;
   /** The signed time in Unix milliseconds. */
   time?: number | undefined;
   agent?: string | undefined;

@@ -42,7 +42,9 @@ const KeyAdded = v.strictObject({
   type: v.literal("ledger.key.v1"),
   action: v.literal("add"),
   public_key: PublicKey,
-  algorithm: v.literal("Ed25519"),
+  algorithm: v.picklist(["Ed25519", "ML-DSA-65"]),
+  /** An ML-DSA-65 key that must sign each of its receipts too. */
+  companion_key: v.optional(PublicKey),
   role: v.picklist(ROLES),
   name: Name,
   key_id: v.optional(Label),

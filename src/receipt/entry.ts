@@ -1,6 +1,7 @@
 import { base64url, utf8 } from "../crypto/bytes.js";
-import { sha256, verifySignature } from "../crypto/index.js";
+import { sha256, verifyByKey } from "../crypto/index.js";
 import { CounterfoilError, present } from "../errors.js";
+import { checkCompanion, companionIn } from "./companion.js";
 import { openEnvelope, openFlatActa } from "./formats/acta.js";
 import { openFlat } from "./formats/flat.js";
 import { formatOf, FORMATS, type Opened, rewrapped, unsupported } from "./formats/format.js";
@@ -10,6 +11,8 @@ import { hashOf, isObject, type Json, type JsonObject, without } from "./json.js
 
 /** An entry bundle gives each leaf a 16-bit length. */
 const MAX_ENTRY_BYTES = 65_535;
+/** Any entry with an ML-DSA-65 signature is longer than this, however it is written. */
+export const LARGE_ENTRY_BYTES = 4400;
 
 export interface Entry extends Omit<Opened, "text"> {
   /** The RFC 8785 form of `receipt`: what the log stores. */
@@ -36,6 +39,8 @@ function entryOf({ receipt, text, signed, signature, claims, digests, notes }: O
       `the entry is ${leaf.length} bytes; the limit is ${MAX_ENTRY_BYTES}`,
     );
   }
+  // Nearly every receipt is too short to hold one.
+  if (leaf.length > LARGE_ENTRY_BYTES) claims.companion = companionIn(signedFieldsOf(receipt))?.publicKey;
   return { receipt, leaf, hash: hashOf(leaf), signed, signature, claims, digests, notes };
 }
 
@@ -90,10 +95,13 @@ export function signedFieldsOf(receipt: JsonObject): JsonObject {
 /** The first of `candidates` that signed the entry. Whether that key is trusted is the caller's question. */
 export function findSigner(entry: Entry, candidates: readonly string[]): string {
   const signs = (message: Uint8Array) => (key: string) =>
-    verifySignature(entry.signature, message, present(base64url.decode(key)));
+    verifyByKey(entry.signature, message, present(base64url.decode(key)));
   const signer = candidates.find(signs(entry.signed));
-  if (signer !== undefined) return signer;
-  if (candidates.some(signs(sha256(entry.signed)))) {
+  if (signer !== undefined) {
+    if (entry.claims.companion !== undefined) checkCompanion(signedFieldsOf(entry.receipt), signer);
+    return signer;
+  }
+  if (entry.signature.length === 64 && candidates.some(signs(sha256(entry.signed)))) {
     throw new CounterfoilError(
       "prehashed_signature",
       "the signature is over the SHA-256 of the payload (an older, pre-hashed form); sign the RFC 8785 bytes themselves",

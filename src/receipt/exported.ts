@@ -50,16 +50,23 @@ export interface Opened {
   seal: string;
 }
 
+/** What stands under each of a receipt's three roots. */
+export function partsOf(record: Partial<Record<Exclude<keyof Hidden, "salts">, Json | undefined>>) {
+  const { arguments: args, cwd, result, rule, reason, context } = record;
+  return { ofArgs: { args, cwd }, ofResult: { result }, rest: { rule, reason, context } };
+}
+
 /** Undefined for a value that is not a record. */
 export function openRecord(line: JsonObject): Opened | undefined {
-  const { counterfoil_record: version, arguments: args, result, rule, reason, context } = line;
+  const { counterfoil_record: version } = line;
   if (version === undefined) return undefined;
   if (typeof version === "number" && version > VERSION) throw newerFormat("the record", version, VERSION);
   const { receipt_hash: hash, type, tool, cwd, salts } = shaped(Stated, line, "the record");
-  const argsHash = saltedHash({ args, cwd }, salts);
-  const resultHash = result === undefined ? undefined : saltedHash({ result }, salts);
-  const hasRest = [rule, reason, context].some((part) => part !== undefined);
-  const committed_fields_root = hasRest ? fieldsRoot({ rule, reason, context }, salts) : undefined;
+  const { ofArgs, ofResult, rest } = partsOf({ ...line, cwd });
+  const argsHash = saltedHash(ofArgs, salts);
+  const resultHash = ofResult.result === undefined ? undefined : saltedHash(ofResult, salts);
+  const hasRest = Object.values(rest).some((part) => part !== undefined);
+  const committed_fields_root = hasRest ? fieldsRoot(rest, salts) : undefined;
   const seal = sealOf(hash, {
     type,
     tool_name: tool,

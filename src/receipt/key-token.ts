@@ -1,11 +1,11 @@
 import { base64url, utf8 } from "../crypto/bytes.js";
-import { type Signer, verifySignature } from "../crypto/index.js";
+import { type Signer, signWith, verifyByKey } from "../crypto/index.js";
 import { CounterfoilError } from "../errors.js";
 
 // A bearer token that a registered key makes for itself, good at one server for a few minutes.
 
 const SKEW_SECONDS = 300;
-const TOKEN = /^cfk_([\w-]{43})\.(\d{1,12})\.([\w-]{86})$/;
+const TOKEN = /^cfk_([\w-]{43,2603})\.(\d{1,12})\.([\w-]{86,4412})$/;
 
 /** It is not JSON, so this signature can never pass for a receipt's. */
 function messageOf(audience: string, seconds: string): Uint8Array {
@@ -14,7 +14,7 @@ function messageOf(audience: string, seconds: string): Uint8Array {
 
 export async function signKeyToken(signer: Signer, audience: string, now = Date.now()): Promise<string> {
   const seconds = String(Math.floor(now / 1000));
-  const signature = await signer.sign(messageOf(audience, seconds));
+  const signature = await signWith(signer, messageOf(audience, seconds));
   return `cfk_${base64url.encode(signer.publicKey)}.${seconds}.${base64url.encode(signature)}`;
 }
 
@@ -25,12 +25,8 @@ export function isKeyToken(token: string): boolean {
 /** The public key that made the token for one of `audiences`. What that key may do is the caller's question. */
 export function openKeyToken(token: string, audiences: readonly string[], now: number): string {
   const [, publicKey = "", seconds = "", encoded = ""] = TOKEN.exec(token) ?? [];
-  const [key, signature] = [base64url.decode(publicKey, 32), base64url.decode(encoded, 64)];
-  if (
-    !key ||
-    !signature ||
-    !audiences.some((each) => verifySignature(signature, messageOf(each, seconds), key))
-  )
+  const [key, signature] = [base64url.decode(publicKey), base64url.decode(encoded)];
+  if (!key || !signature || !audiences.some((each) => verifyByKey(signature, messageOf(each, seconds), key)))
     throw new CounterfoilError("unauthorized", "this is not a key token that was signed for this server");
   if (Math.abs(now / 1000 - Number(seconds)) > SKEW_SECONDS) {
     throw new CounterfoilError(

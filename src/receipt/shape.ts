@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { base64url } from "../crypto/bytes.js";
+import { type Algorithm, algorithmOf } from "../crypto/index.js";
 import { CounterfoilError, type ErrorCode, quote } from "../errors.js";
 import { parseTime } from "./time.js";
 
@@ -11,9 +12,18 @@ export const Time = v.pipe(
   v.string(),
   v.check((text) => parseTime(text) !== undefined, "must be an RFC 3339 time with its zone"),
 );
+
+/** Of a key in base64url. Undefined if it is none. */
+export function algorithmOfKey(text: string): Algorithm | undefined {
+  return algorithmOf(base64url.decode(text) ?? new Uint8Array());
+}
+
 export const PublicKey = v.pipe(
   v.string(),
-  v.check((text) => base64url.decode(text, 32) !== undefined, "must be 32 bytes of unpadded base64url"),
+  v.check(
+    (text) => algorithmOfKey(text) !== undefined,
+    "must be 32 bytes of unpadded base64url, or 1,952 for ML-DSA-65",
+  ),
 );
 
 /** `value` as the schema's type, or an error that names `what` and the first field at fault. */

@@ -1,7 +1,8 @@
 import { base64url, utf8 } from "../crypto/bytes.js";
-import { randomBytes, type Signer } from "../crypto/index.js";
+import { algorithmOf, ALGORITHMS, randomBytes, type Signer, signWith } from "../crypto/index.js";
 import { CounterfoilError } from "../errors.js";
 import { TOOL_CALL } from "./claims.js";
+import { COMPANION, signAsCompanion } from "./companion.js";
 import type { Change, ChainHead } from "./control.js";
 import { type Entry, findSigner, readEntry } from "./entry.js";
 import { keyMemberOf } from "./formats/flat.js";
@@ -39,11 +40,18 @@ async function signEntry(fields: Fields, signer: Signer, options: SignOptions = 
 
 /** For fields that are known to be well-formed JSON: it checks nothing. Those that are undefined are left out. */
 export async function signPlain(
-  fields: Readonly<Record<string, Json | undefined>>,
+  given: Readonly<Record<string, Json | undefined>>,
   signer: Signer,
   options: SignOptions = {},
 ): Promise<JsonObject> {
   const publicKey = base64url.encode(signer.publicKey);
+  const { alg } = ALGORITHMS[algorithmOf(signer.publicKey) ?? "Ed25519"];
+  const fields: typeof given = signer.companion
+    ? {
+        ...given,
+        [COMPANION]: await signAsCompanion(toJson(given) as JsonObject, publicKey, signer.companion),
+      }
+    : given;
   const member = keyMemberOf(fields.type);
   const key = member === "key_id" ? (options.keyId ?? thumbprint(publicKey)) : publicKey;
   // With its names in order, `canonical` takes it quickly, here and wherever it goes.
@@ -52,8 +60,8 @@ export async function signPlain(
   const receipt = Object.fromEntries(
     members.filter(([name, value]) => value !== undefined || name === "signature"),
   ) as JsonObject;
-  const sig = base64url.encode(await signer.sign(utf8(canonical(receipt))));
-  receipt.signature = { alg: "EdDSA", [member]: key, sig };
+  const sig = base64url.encode(await signWith(signer, utf8(canonical(receipt))));
+  receipt.signature = { alg, [member]: key, sig };
   return receipt;
 }
 
@@ -64,6 +72,11 @@ export function signControl(
   head: ChainHead | undefined,
   admin: Signer,
 ): Promise<Entry> {
+  if (admin.companion)
+    throw new CounterfoilError(
+      "usage",
+      "an admin key has no companion; use an Ed25519 or an ML-DSA-65 key alone",
+    );
   return signEntry({ ...change, origin, timestamp: timestamp(), ...linkAfter(head) }, admin);
 }
 

@@ -5,11 +5,11 @@ import { openSignedHead, type SignedHead } from "../checkpoint/checkpoint.js";
 import { ED25519, noteKey } from "../checkpoint/note.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { equalBytes, hex, utf8 } from "../crypto/bytes.js";
-import { randomBytes, type Signer } from "../crypto/index.js";
+import { randomBytes } from "../crypto/index.js";
 import { CounterfoilError, messageOf, within } from "../errors.js";
 import { createFile, syncFolder, unusedPath } from "../keyfile/files.js";
 import { loadSigner } from "../keyfile/keys.js";
-import { checkOrigin, createData, MAX_ORIGIN_BYTES } from "../ledger/folder.js";
+import { checkOrigin, createData, type GivenKeys, MAX_ORIGIN_BYTES } from "../ledger/folder.js";
 import { type Paths, pathsIn } from "../ledger/paths.js";
 import { checkBackup, type Copy, type OnProgress } from "./backup-file.js";
 import { rebuild } from "./rebuild.js";
@@ -19,10 +19,9 @@ import { writeTiles } from "./tile-folder.js";
 
 const SECRETS = ["logKey", "adminKey", "readerToken", "lastCheckpoint"] as const;
 
-export interface RestoreOptions {
+export interface RestoreOptions extends GivenKeys {
   /** Any but the backup's own asks for a successor. */
   origin?: string | undefined;
-  admin?: Signer | undefined;
   onProgress: OnProgress;
 }
 
@@ -76,12 +75,12 @@ export async function restore(backup: Copy, dir: string, options: RestoreOptions
       return { head };
     }
 
-    const { origin = successorOrigin(head.origin), admin } = options;
+    const { origin = successorOrigin(head.origin) } = options;
     const { signers, ...successor } = await createSuccessor(paths.restoring, {
       backup,
       last,
       origin,
-      admin,
+      keys: options,
       onProgress,
     });
     const predecessor = await handOver(backup, dir);

@@ -1,9 +1,8 @@
 import { signCheckpoint, type SignedHead } from "../checkpoint/checkpoint.js";
 import { replaceLog } from "../checkpoint/trust-edit.js";
-import type { Signer } from "../crypto/index.js";
 import { CounterfoilError, present } from "../errors.js";
 import { createFile } from "../keyfile/files.js";
-import { createData, createSecrets } from "../ledger/folder.js";
+import { createData, createSecrets, type GivenKeys } from "../ledger/folder.js";
 import { pathsIn } from "../ledger/paths.js";
 import type { Tree } from "../merkle/tree.js";
 import { type Control, originsOf } from "../receipt/control.js";
@@ -23,7 +22,7 @@ export interface Succession {
   /** The newest that the old log is known to have signed. */
   last: SignedHead;
   origin: string;
-  admin: Signer | undefined;
+  keys: GivenKeys;
   onProgress: (done: number) => void;
 }
 
@@ -50,7 +49,7 @@ export async function createSuccessor(dir: string, succession: Succession): Prom
     key,
     record,
     entries: first,
-  } = await createSecrets(dir, origin, lineage, succession.admin);
+  } = await createSecrets(dir, origin, lineage, succession.keys);
   await createFile(paths.trust, replaceLog(backup.trust, backup.head.origin, key), 0o644);
 
   let link = { sequence: first.length - 1, receipt_hash: present(first.at(-1)).hash };

@@ -1,11 +1,14 @@
 import { CounterfoilError, quote } from "../errors.js";
 import type { KeyAdded, Role } from "../receipt/control.js";
-import { readWindow, thumbprint } from "../receipt/keys.js";
+import { describeKey, readWindow, thumbprint } from "../receipt/keys.js";
+import { algorithmOfKey } from "../receipt/shape.js";
 import type { Window } from "../receipt/time.js";
 
 /** What one key may sign, from one position in the log onwards. */
 export interface Grant {
   readonly publicKey: string;
+  /** An ML-DSA-65 key that must sign too. */
+  readonly companion: string | undefined;
   readonly id: string;
   /** The signer: a name with one or more keys. */
   readonly name: string;
@@ -30,15 +33,16 @@ export interface Tenure extends Grant {
 }
 
 interface KeyRecord {
-  /** Oldest first. Adding a key again changes its agents or window, and nothing else. */
+  /** Oldest first. Adding a key again changes its agents or window, or gives it a companion. */
   readonly grants: Grant[];
   revokedAt?: number;
 }
 
 export type NewKey = Pick<
   KeyAdded,
-  "public_key" | "role" | "name" | "key_id" | "agents" | "valid_from" | "valid_until"
->;
+  "public_key" | "role" | "name" | "key_id" | "agents" | "valid_from" | "valid_until" | "companion_key"
+> &
+  Partial<Pick<KeyAdded, "algorithm">>;
 
 /** Every key that a log has registered, with its history. */
 export class KeyTable {
@@ -111,6 +115,8 @@ export class KeyTable {
       );
     }
 
+    checkAlgorithms(key, earlier);
+
     const stated = readWindow(key);
     const window = {
       from: stated.from ?? earlier?.window.from,
@@ -123,7 +129,8 @@ export class KeyTable {
     const source = earlier ?? (key.agents ? undefined : signer?.stated);
     const agents = role === "gateway" ? (key.agents ?? source?.agents ?? [name]) : [];
     const restsOn = [admin, source].filter((grant) => grant !== undefined);
-    const grant = { publicKey, id, name, role, agents, window, index, restsOn };
+    const companion = key.companion_key ?? earlier?.companion;
+    const grant = { publicKey, companion, id, name, role, agents, window, index, restsOn };
 
     this.#signers.set(name, { role, stated: key.agents ? grant : signer?.stated });
     if (record) {
@@ -139,7 +146,7 @@ export class KeyTable {
   /** Changes nothing if it throws. */
   revoke(publicKey: string, index: number, admin: Grant): void {
     const record = this.#records.get(publicKey);
-    if (!record) throw conflict(`the key ${publicKey} is not registered`);
+    if (!record) throw conflict(`the key ${describeKey(publicKey)} is not registered`);
     if (record.revokedAt !== undefined)
       throw conflict(`this key was already revoked at entry ${record.revokedAt}`);
     // Whoever revokes an admin key stays behind to manage the log.
@@ -154,6 +161,20 @@ export class KeyTable {
       (key) => key.role === "admin" && key.publicKey !== publicKey && key.revokedAt === undefined,
     );
   }
+}
+
+function checkAlgorithms(
+  { public_key, algorithm, companion_key: companion, role }: NewKey,
+  earlier?: Grant,
+): void {
+  const actual = algorithmOfKey(public_key);
+  if ((algorithm ?? actual) !== actual)
+    throw conflict(`this is an ${actual} key, and "algorithm" must say so`);
+  if (companion === undefined) return;
+  if (actual !== "Ed25519" || algorithmOfKey(companion) !== "ML-DSA-65" || role === "admin")
+    throw conflict("a companion is an ML-DSA-65 key, beside a gateway's or an approver's Ed25519 key");
+  if ((earlier?.companion ?? companion) !== companion)
+    throw conflict("a key's companion is permanent; register a new pair");
 }
 
 /** The control entries, in log order, that establish a grant. */

@@ -2,7 +2,8 @@ import { CounterfoilError, quote } from "../errors.js";
 import { type ChainHead, type Control, originsOf, type Role } from "../receipt/control.js";
 import { APPROVAL, type Claims } from "../receipt/claims.js";
 import { type Entry, findSigner } from "../receipt/entry.js";
-import { describeWindow } from "../receipt/keys.js";
+import { requireCompanion } from "../receipt/companion.js";
+import { describeKey, describeWindow, formatKey } from "../receipt/keys.js";
 import { formatTime, type Window } from "../receipt/time.js";
 import { matchesAgent } from "./agents.js";
 import { conflict, type Grant, KeyTable } from "./keys.js";
@@ -97,6 +98,7 @@ export class Registry {
         `"approver_id" must be its key's name, ${quote(grant.name)}`,
       );
     }
+    requireCompanion(grant.companion, claims.companion);
     checkWindow(grant.window, claims.time);
     return grant;
   }
@@ -158,13 +160,15 @@ export function roleFor({ type, control }: Claims): Role {
 }
 
 function unknownKey(claims: Claims): CounterfoilError {
-  const { key, agent, approver } = claims;
+  const { key, companion, agent, approver } = claims;
   const role = roleFor(claims);
   const which =
-    "id" in key ? `no key has the id ${quote(key.id)}` : `the key ${key.publicKey} is not registered`;
+    "id" in key
+      ? `no key has the id ${quote(key.id)}`
+      : `the key ${describeKey(key.publicKey)} is not registered`;
   const mend =
     role === "admin"
       ? "a control entry needs one of this log's admin keys"
-      : `an admin can add it with: ${registerCommand(key, role, role === "approver" ? approver : agent)}`;
+      : `an admin can add it with: ${registerCommand("id" in key ? key : { publicKey: formatKey({ ...key, companion }) }, role, role === "approver" ? approver : agent)}`;
   return new CounterfoilError("unknown_key", `unknown key: ${which}; ${mend}`);
 }

@@ -9,6 +9,7 @@ const STATUSES: Partial<Record<ErrorCode, number>> = {
   prehashed_signature: 403,
   unknown_key: 403,
   revoked_key: 403,
+  missing_companion: 403,
   wrong_role: 403,
   wrong_agent: 403,
   wrong_approver: 403,

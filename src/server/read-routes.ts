@@ -64,7 +64,7 @@ export function addReadRoutes(get: AddRoute, reads: LedgerReads): void {
     url: "/.well-known/agent-keys.json",
     summary: "The gateway keys that are not revoked, as a JWK Set",
     access: "public",
-    reply: v.object({ keys: v.array(v.object({ kty: v.string(), crv: v.string(), x: v.string() })) }),
+    reply: v.object({ keys: v.array(v.looseObject({ kty: v.string(), alg: v.string() })) }),
     handle: () => ({ keys: reads.gatewayKeys().map(toJwk) }),
   });
 

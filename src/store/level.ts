@@ -1,4 +1,7 @@
+import { existsSync } from "node:fs";
+import { readdir } from "node:fs/promises";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { CounterfoilError, messageOf } from "../errors.js";
 import { removeCopies, tryOpening } from "./level-copy.js";
 import { claim, type Database, openDatabase, readsOf } from "./level-database.js";
@@ -8,6 +11,8 @@ import type { Reads, Store } from "./store.js";
 /** About half a million entries. The scrub checks the rest. */
 const CHECKED_ON_OPENING = 256 << 20;
 
+const NO_KEY = Uint8Array.of(0);
+
 interface LevelOptions {
   /** The folder must then hold no database yet. */
   create?: boolean;
@@ -15,8 +20,25 @@ interface LevelOptions {
   vet?: (found: Reads) => Promise<unknown>;
 }
 
+export interface LevelStore extends Store {
+  /**
+   * Rewrites the files that hold this range, ends included. A deleted value leaves them when its deletion comes down
+   * upon it from a newer file, so compact, then delete, then compact again. It reports no failure, but the next commit does.
+   */
+  compact(first: Uint8Array, last: Uint8Array): Promise<void>;
+}
+
+/** What LevelDB has beyond the interface that `level` declares. */
+interface Engine {
+  getProperty(name: string): string;
+  compactRange(first: Uint8Array, last: Uint8Array): Promise<void>;
+}
+
 /** The folder must exist. */
-export async function openLevelStore(folder: string, { create, vet }: LevelOptions = {}): Promise<Store> {
+export async function openLevelStore(
+  folder: string,
+  { create, vet }: LevelOptions = {},
+): Promise<LevelStore> {
   const release = claim(folder);
   const tryFirst = async (locks: boolean) =>
     vet && tryOpening(folder, { bytes: CHECKED_ON_OPENING, locks }, vet);
@@ -32,6 +54,14 @@ export async function openLevelStore(folder: string, { create, vet }: LevelOptio
   await removeCopies(folder).catch(() => undefined);
 
   let reads = readsOf(db);
+  const engine = () => db as unknown as Engine;
+  const tables = () =>
+    Array.from(
+      engine()
+        .getProperty("leveldb.sstables")
+        .matchAll(/^ (\d+):/gm),
+      ([, number = ""]) => `${number.padStart(6, "0")}.ldb`,
+    );
   return {
     get: (keys) => reads.get(keys),
     scan: (range) => reads.scan(range),
@@ -65,11 +95,28 @@ export async function openLevelStore(folder: string, { create, vet }: LevelOptio
 
     async *scrub() {
       if (db.status !== "open") return;
-      const listing = (db as unknown as { getProperty(name: string): string }).getProperty(
-        "leveldb.sstables",
-      );
-      for (const [, number = ""] of listing.matchAll(/^ (\d+):/gm))
-        yield* checkTable(join(folder, `${number.padStart(6, "0")}.ldb`));
+      for (const name of tables()) yield* checkTable(join(folder, name));
+    },
+
+    async compact(first, last) {
+      await engine().compactRange(first, last);
+      // A table that was being read when it was replaced stays until the next flush. Those still being written are newer.
+      const live = tables();
+      const isStale = (name: string) =>
+        name.endsWith(".ldb") && !live.includes(name) && live.some((each) => parseInt(each) > parseInt(name));
+      const stale = (await readdir(folder)).filter(isStale);
+      for (
+        let tries = 0;
+        stale.some((name) => existsSync(join(folder, name)) && !tables().includes(name));
+        tries++
+      ) {
+        if (tries === 100)
+          throw new CounterfoilError("timed_out", `old tables in ${folder} are still being read`);
+        await sleep(50);
+        await engine().compactRange(NO_KEY, NO_KEY);
+      }
+      // These are hard links to tables.
+      await removeCopies(folder);
     },
 
     async close() {

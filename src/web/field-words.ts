@@ -24,6 +24,9 @@ export const LABELS: Record<string, string> = {
   outcome: either("Outcome", "Resultado"),
   withheld_by: either("Result withheld by", "Resultado retido por"),
   args_changed: either("Ran with changed arguments", "Executada com argumentos alterados"),
+  erased_receipts: either("Receipts whose values were erased", "Recibos cujos valores foram apagados"),
+  erased_by: either("Chosen by", "Escolhidos por"),
+  erased_before: either("Made before", "Feitos antes de"),
   timestamp: either("Time", "Horário"),
   timestamp_ms: either("Time", "Horário"),
   issued_at: either("Time", "Horário"),
@@ -40,6 +43,7 @@ export const LABELS: Record<string, string> = {
   parent_approval_ref: either("Approval used", "Aprovação usada"),
   corrects: either("Corrects", "Corrige"),
   public_key: either("Public key", "Chave pública"),
+  companion_key: either("Post-quantum companion", "Chave companheira pós-quântica"),
   admin_key: either("Admin's key", "Chave do administrador"),
 };
 
@@ -62,6 +66,7 @@ export const TECHNICAL: Record<string, string> = {
   format_version: either("Format version", "Versão do formato"),
   id: either("Identifier", "Identificador"),
   nonce: either("Random value", "Valor aleatório"),
+  companion_signature: either("Post-quantum signature", "Assinatura pós-quântica"),
   issuer: either("Issuer", "Emissor"),
   kid: either("Key's identifier", "Identificador da chave"),
   action_ref: either("Fingerprint of the action", "Hash da ação"),
@@ -75,6 +80,7 @@ export const VALUES = {
     "human.approval.v1": either("A person's approval", "Aprovação de uma pessoa"),
     "agent.tool_call.v1": either("Tool call", "Chamada de ferramenta"),
     "agent.action.v1": either("Approved action", "Ação aprovada"),
+    "agent.erasure.v1": either("Erasure", "Eliminação de dados"),
     "ledger.key.v1": either("Change of keys", "Mudança de chaves"),
     "ledger.reader.v1": either("Change of readers", "Mudança de leitores"),
     "ledger.genesis.v1": either("Start of the log", "Início do log"),

@@ -2,6 +2,7 @@ import type { ComponentChildren } from "preact";
 import { printableJson } from "../errors.js";
 import { signedFieldsOf } from "../receipt/entry.js";
 import { isObject, type Json, type JsonObject } from "../receipt/json.js";
+import { describeKey } from "../receipt/keys.js";
 import { parseTime } from "../receipt/time.js";
 import { LABELS, TECHNICAL, VALUES } from "./field-words.js";
 import { either, lookUp } from "./language.js";
@@ -76,7 +77,7 @@ function valueOf(name: string, value: Json): ComponentChildren {
   if (typeof value !== "string" || value === "") return <JsonBlock value={value} />;
   const isTime = Object.hasOwn(LABELS, name) && /^timestamp$|_at$|^valid_/.test(name);
   if (isTime && parseTime(value) !== undefined) return <Time at={parseTime(value)} />;
-  const text = <Text>{value}</Text>;
+  const text = <Text>{/_key$/.test(name) && Object.hasOwn(LABELS, name) ? describeKey(value) : value}</Text>;
   const meaning = lookUp(lookUp<Record<string, string>>(VALUES, name) ?? {}, value);
   if (meaning !== undefined)
     return [

@@ -1,8 +1,9 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { textOf } from "../crypto/bytes.js";
-import { CounterfoilError, within } from "../errors.js";
+import { CounterfoilError, messageOf, within } from "../errors.js";
 import { MAX_TEXT_BYTES } from "../receipt/json.js";
+import { breathe } from "./hooks.js";
 import { Icon } from "./icons.js";
 import { common } from "./words.js";
 
@@ -51,6 +52,29 @@ export async function readSmall(file: File): Promise<string> {
     throw new CounterfoilError("usage", `${file.name} is over 1 MiB, which no trust file or key is`);
   const bytes = new Uint8Array(await file.arrayBuffer());
   return within(file.name, () => textOf(bytes));
+}
+
+/** A few dozen receipts, which is as long as the page may stand still. */
+const STEP_BYTES = 16 << 10;
+
+export async function* chunksOf(
+  file: File,
+  signal: AbortSignal,
+  onRead?: (bytes: number) => void,
+): AsyncGenerator<Uint8Array> {
+  for (let at = 0; at < file.size; at += STEP_BYTES) {
+    await breathe(signal);
+    const bytes = await file
+      .slice(at, at + STEP_BYTES)
+      .arrayBuffer()
+      .catch((cause: unknown) => {
+        throw new CounterfoilError("usage", `cannot read the file; choose it again: ${messageOf(cause)}`, {
+          cause,
+        });
+      });
+    yield new Uint8Array(bytes);
+    onRead?.(bytes.byteLength);
+  }
 }
 
 export function download(name: string, parts: BlobPart[]): void {

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { APPROVAL, textIn } from "../receipt/claims.js";
+import { APPROVAL, ERASURE, textIn } from "../receipt/claims.js";
 import { readReceipt, signedFieldsOf } from "../receipt/entry.js";
 import type { Control } from "../receipt/control.js";
 import type { JsonObject } from "../receipt/json.js";
@@ -37,6 +37,12 @@ function sentenceOf({ receipt, facets }: Told): ComponentChildren {
   const fields = signedFieldsOf(receipt);
   const agent = named(facets.agent, either("an agent", "um agente"));
   const tool = named(facets.tool, either("a tool", "uma ferramenta"));
+  if (facets.type === ERASURE) {
+    return either(
+      <>The gateway of {agent} erased the values of some calls</>,
+      <>O gateway de {agent} apagou os valores de algumas chamadas</>,
+    );
+  }
   if (facets.type === APPROVAL) {
     const approver = named(facets.approver, "");
     return either(

@@ -19,6 +19,8 @@ export const common = {
   time: either("Time", "Horário"),
   what: either("What happened", "O que aconteceu"),
   signer: either("Signed by", "Assinado por"),
+  disclosed: either("Disclosed fields", "Campos revelados"),
+  chooseDisclosures: either("Choose a file of disclosures", "Escolha um arquivo de campos revelados"),
   line: either("Line", "Linha"),
   blocked: either(
     "This page must be able to keep data in the browser. Allow site data for this address, and reload.",
@@ -45,6 +47,8 @@ export const CODES: Partial<Record<ErrorCode, string>> = {
   bad_signature: either("A signature is false", "Assinatura inválida"),
   unknown_key: either("The key is not a known one", "A chave não é conhecida"),
   revoked_key: either("The key was revoked", "A chave foi revogada"),
+  missing_companion: either("The post-quantum signature is missing", "Falta a assinatura pós-quântica"),
+  bad_disclosure: either("A disclosed field is false", "Um campo revelado é falso"),
   wrong_role: either("The key has another role", "A chave tem outra função"),
   wrong_agent: either("The key may not sign for this agent", "A chave não pode assinar por este agente"),
   wrong_approver: either("This is for another approver", "Isto cabe a outro aprovador"),

@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { digest, parseTrust, signReceipt, verifyBundle } from "../../src/index.js";
@@ -328,4 +329,30 @@ test.each([
       getComputedStyle(document.body).backgroundColor,
     ]),
   ).toEqual([language, background]);
+});
+
+test("a receipt shows the fields that a bundle discloses, after they were erased too, and sends them nowhere", async () => {
+  const work = await withGateway({ permissions: { allow: ["refund"] } });
+  await work.gateway.guard("refund", () => 1)({ amount: 4217, recipient: "ana" }, { conversation: "c" });
+  await work.gateway.flush();
+  await work.cli("prove 6 --out plain.json");
+  await work.cli("disclose plain.json --field args.amount --out amount.json");
+  work.save("edited.json", work.read("amount.json").replaceAll(":4217,", ":42,"));
+  await work.gateway.erase({ conversation: "c" });
+  await work.gateway.flush();
+
+  const page = await reading(work, "entry/6");
+  const posts: string[] = [];
+  page.on("request", (request) => request.method() !== "GET" && posts.push(request.url()));
+  const open = (name: string) =>
+    page.getByLabel("Choose a file of disclosures").setInputFiles(join(work.cwd, name));
+  await open("amount.json");
+  await sees(page, "Checked against the receipt", "args.amount\n4217");
+  await follow(page, "Entry 5");
+  await sees(page, "Entry 5 ·", "args.amount\n4217");
+  await open("edited.json");
+  await sees(page, "A disclosed field is false");
+  expect([await page.locator(".disclosed, .alarm").count(), posts]).toEqual([0, []]);
+  await follow(page, "Read the conversation");
+  await sees(page, "The gateway of agent erased the values of some calls");
 });

@@ -5,7 +5,15 @@ import { pathToFileURL } from "node:url";
 import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { formatConflict } from "../../src/audit/conflict.js";
-import { signReceipt } from "../../src/index.js";
+import {
+  addDisclosures,
+  commitFields,
+  disclose,
+  keyOf,
+  registrationOf,
+  signerFromSeed,
+  signReceipt,
+} from "../../src/index.js";
 import { act, approve, approver } from "../support/approvals.js";
 import { newFolder, startLedger } from "../support/ledger.js";
 import { addKey, at, bytesOf, call, chainOf, jsonLines, testKey } from "../support/receipts.js";
@@ -163,4 +171,33 @@ test("a long file shows progress, and a verdict that is overtaken is never shown
   await sees(page.locator(".verdict"), "Failed", "bad.json");
   await drop(page, "Choose the evidence", { "long.jsonl": jsonLines(chain) });
   await sees(page.locator(".verdict"), "Verified", "3,000 receipts");
+});
+
+test("it checks and shows disclosed fields, in a bundle or apart, also under two signatures", async () => {
+  const work = await withLedger([]);
+  const pair = { ...gateway, companion: signerFromSeed(new Uint8Array(32), "ML-DSA-65") };
+  await work.client.administer(
+    { ...registrationOf(keyOf(pair)), role: "gateway", name: "gateway" },
+    work.admin,
+  );
+  const { root, fields } = commitFields({ amount: 4200, recipient: OVERRIDDEN, [MARKUP]: MARKUP });
+  const receipt = await signReceipt(call("gateway", { committed_fields_root: root }), pair);
+  await work.client.append(receipt);
+  const { text } = await work.client.prove(3);
+  const bundle = await addDisclosures(text, disclose(receipt, fields, ["recipient", MARKUP]));
+
+  const page = await opened(work, PHONE);
+  await drop(page, "Choose the evidence", { "b.json": bundle, "trust.policy": work.trust });
+  await sees(page.locator(".disclosed"), "recipient", '"bob@\\u202emoc.live\\u202c"', "<img src=x");
+  await sees(page, "each of the 2 disclosed fields", "registered companion, ML-DSA-65:");
+  await expectOnlyText(page);
+  await drop(page, "Choose the evidence", { "edited.json": bundle.replace("bob@", "eve@") });
+  await sees(page, "Failed", "A disclosed field is false");
+  expect(await page.content()).not.toContain("eve@");
+
+  await drop(page, "Choose the evidence", { "plain.json": text });
+  await drop(page, "Choose a file of disclosures", {
+    "d.json": JSON.stringify(disclose(receipt, fields, ["amount"])),
+  });
+  await sees(page.locator(".disclosed"), "amount", "4200");
 });

@@ -3,7 +3,14 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { checkInclusion, digest, type JsonObject, leafHash, verifyReceipt } from "../../src/index.js";
+import {
+  digest,
+  disclose,
+  type Disclosure,
+  type JsonObject,
+  verifyDisclosure,
+  verifyReceipt,
+} from "../../src/index.js";
 import { canonical } from "../../src/receipt/json.js";
 import { ROOT } from "../support/cli.js";
 import { at, jsonLines, testKey } from "../support/receipts.js";
@@ -94,7 +101,7 @@ describe("protect-mcp", () => {
   });
 
   test("a commitment receipt verifies offline only, and its disclosures lead to its root", async () => {
-    const { cli } = await withLedger([]);
+    const { cli, save } = await withLedger([]);
     const file = pathOf("protect-mcp/committed-receipt.json");
     await cli(`key add --name proxy --key ${key}`);
     expect(await cli(`verify --key ${key}`, file)).toMatchObject({
@@ -103,22 +110,25 @@ describe("protect-mcp", () => {
     });
     expect(await cli("submit", file)).toMatchObject({ code: 1, stderr: has("[prehashed_signature]") });
 
-    const { receipt, receiptHash } = verifyReceipt(readJson("protect-mcp/committed-receipt.json"), [key]);
+    const { receipt } = verifyReceipt(readJson("protect-mcp/committed-receipt.json"), [key]);
     expect(() => verifyReceipt({ ...receipt, decision: "deny" }, [key])).toThrow("bad signature");
-    type Disclosure = Record<"parent_receipt_hash" | "name" | "value" | "salt", string> & {
-      proof: { index: number; treeSize: number; siblings: string[] };
-    };
     const disclosures = readJson("protect-mcp/committed-disclosures.json") as Disclosure[];
-    expect(disclosures).toHaveLength(5);
-    for (const { parent_receipt_hash, name, value, salt, proof } of disclosures) {
-      expect(`sha256:${parent_receipt_hash}`).toBe(receiptHash);
-      const siblings = proof.siblings.map((hash) => Buffer.from(hash, "hex").toString("base64"));
-      const root = Buffer.from(receipt.committed_fields_root as string, "hex");
-      checkInclusion(leafHash(Buffer.from(canonical({ name, salt, value }))), proof.index, siblings, {
-        size: proof.treeSize,
-        root,
-      });
-    }
+    const names = disclosures.map((each) => verifyDisclosure(receipt, each, [key]).name);
+    expect(names).toEqual(receipt.committed_field_names);
+    // From the same fields, we make the very disclosures that protect-mcp did.
+    expect(disclose(receipt, disclosures, names)).toEqual(
+      disclosures.toSorted((a, b) => a.proof.index - b.proof.index),
+    );
+
+    const verify = (given: string) => cli(`verify --key ${key} --disclosures`, given, file);
+    expect(await verify(pathOf("protect-mcp/committed-disclosures.json"))).toMatchObject({
+      code: 0,
+      stdout: has(/tool +"read_file".*each of the 5 disclosed fields/s),
+    });
+    save("edited.json", JSON.stringify(disclosures).replace("read_file", "write_file"));
+    expect(await verify("edited.json")).toMatchObject({ code: 1, stderr: has("[bad_disclosure]") });
+    save("foreign.json", JSON.stringify({ ...at(disclosures, 0), parent_receipt_hash: "0".repeat(64) }));
+    expect(await verify("foreign.json")).toMatchObject({ code: 2, stdout: "" });
   });
 });
 

@@ -11,7 +11,7 @@ import {
   type NewGateway,
 } from "../../src/index.js";
 import { serveApprovers } from "../../src/server/index.js";
-import type { Store } from "../../src/store/store.js";
+import type { LevelStore as Store } from "../../src/store/level.js";
 import { addKey, testKey } from "./receipts.js";
 import { withLedger } from "./work.js";
 

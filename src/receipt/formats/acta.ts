@@ -1,6 +1,7 @@
 // draft-farley-acta-signed-receipts: the envelope, which protect-mcp writes too, and the older flat form.
 
 import { utf8 } from "../../crypto/bytes.js";
+import { ALGORITHMS } from "../../crypto/index.js";
 import { CounterfoilError, quote } from "../../errors.js";
 import {
   ACTION,
@@ -18,6 +19,7 @@ import { isControlType } from "../control.js";
 import { canonical, isObject, type Json, type JsonObject, without } from "../json.js";
 import { parseBareKey } from "../keys.js";
 import {
+  algorithmNamed,
   type Digests,
   hexBytes,
   type Opened,
@@ -29,7 +31,8 @@ import {
 
 export function openEnvelope(receipt: JsonObject, payload: JsonObject, wrapper: JsonObject): Opened {
   const { alg, sig, key: kid } = readWrapper(wrapper, "kid");
-  if (alg !== "EdDSA") throw unsupported(`an Acta envelope signed with ${quote(alg)}, not "EdDSA"`);
+  const algorithm = algorithmNamed(alg);
+  if (!algorithm) throw unsupported(`an Acta envelope signed with ${quote(alg)}, not "EdDSA" or "ML-DSA-65"`);
   if (kid !== payload.issuer_id) throw respelled('"kid" must be the payload\'s "issuer_id"');
   if ("signature" in payload) throw rewrapped('an envelope\'s payload has no "signature" of its own');
 
@@ -38,7 +41,7 @@ export function openEnvelope(receipt: JsonObject, payload: JsonObject, wrapper: 
     receipt,
     text: `{"payload":${signed},"signature":${canonical(wrapper)}}`,
     signed: utf8(signed),
-    signature: hexBytes("sig", sig, 64),
+    signature: hexBytes("sig", sig, algorithm.signatureBytes),
     claims: claimsOf(payload, kid),
     digests: digestsOf(payload),
     notes: payload.previousReceiptHash === null ? ['a null "previousReceiptHash" was read as none'] : [],
@@ -47,7 +50,9 @@ export function openEnvelope(receipt: JsonObject, payload: JsonObject, wrapper: 
 
 export function openFlatActa(receipt: JsonObject): Opened {
   const { algorithm, payload, type, issued_at } = receipt;
-  if (algorithm !== "ed25519") throw unsupported('a flat Acta receipt whose "algorithm" is not "ed25519"');
+  const isMlDsa = textIn(algorithm)?.toUpperCase() === "ML-DSA-65";
+  if (algorithm !== "ed25519" && !isMlDsa)
+    throw unsupported('a flat Acta receipt whose "algorithm" is not "ed25519" or "ML-DSA-65"');
   const fields = without(receipt, "signature");
   // Both levels are signed. What the call was stands in the payload.
   const merged = { ...fields, ...(isObject(payload) && payload), type, issued_at } as JsonObject;
@@ -55,7 +60,11 @@ export function openFlatActa(receipt: JsonObject): Opened {
     receipt,
     text: canonical(receipt),
     signed: utf8(canonical(fields)),
-    signature: hexBytes("signature", receipt.signature, 64),
+    signature: hexBytes(
+      "signature",
+      receipt.signature,
+      ALGORITHMS[isMlDsa ? "ML-DSA-65" : "Ed25519"].signatureBytes,
+    ),
     claims: claimsOf(merged, requiredString(receipt, "kid")),
     digests: digestsOf(merged),
   };
@@ -94,13 +103,13 @@ function keyOf(
   { public_key, verification_key, verification_jwk: jwk }: JsonObject,
   kid: string,
 ): KeyReference {
-  const stated = [public_key, verification_key, isObject(jwk) ? (jwk.x ?? "") : jwk]
+  const stated = [public_key, verification_key, isObject(jwk) ? (jwk.x ?? jwk.pub ?? "") : jwk]
     .filter((key) => key !== undefined && key !== null)
     .map((key) => parseBareKey(textIn(key) ?? ""));
   if (stated.length === 0) return { id: kid };
   const [publicKey] = stated;
   if (publicKey !== undefined && stated.every((key) => key === publicKey)) return { publicKey };
-  throw new CounterfoilError("malformed", "the keys inside the receipt must all be the one Ed25519 key");
+  throw new CounterfoilError("malformed", "the keys inside the receipt must all be the one key that signs");
 }
 
 /** Revision -02 leaves the prefix out. */

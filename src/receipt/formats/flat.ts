@@ -20,7 +20,7 @@ import { SALTED } from "../commitment.js";
 import { isControlType, readControl } from "../control.js";
 import { canonical, isObject, type Json, type JsonObject } from "../json.js";
 import { HASH_PATTERN } from "../shape.js";
-import { base64urlBytes, type Opened, readWrapper, respelled, rewrapped } from "./format.js";
+import { algorithmNamed, base64urlBytes, type Opened, readWrapper, respelled, rewrapped } from "./format.js";
 
 export function keyMemberOf(type: Json | undefined): "key_id" | "public_key" {
   return type === APPROVAL || type === ACTION ? "key_id" : "public_key";
@@ -30,12 +30,13 @@ export function openFlat(receipt: JsonObject, wrapper: JsonObject): Opened {
   const type = requiredString(receipt, "type");
   const keyMember = keyMemberOf(type);
   const { alg, sig, key } = readWrapper(wrapper, keyMember);
-  if (alg !== "EdDSA") throw respelled(`"alg" must be "EdDSA", not ${quote(alg)}`);
-  const signature = base64urlBytes("sig", sig, 64);
-  if (keyMember === "public_key") base64urlBytes(keyMember, key, 32);
+  const algorithm = algorithmNamed(alg);
+  if (!algorithm) throw respelled(`"alg" must be "EdDSA" or "ML-DSA-65", not ${quote(alg)}`);
+  const signature = base64urlBytes("sig", sig, algorithm.signatureBytes);
+  if (keyMember === "public_key") base64urlBytes(keyMember, key, algorithm.keyBytes);
 
   const text = canonical(receipt);
-  const member = `"signature":{"alg":"EdDSA","${keyMember}":${canonical(key)},"sig":"${sig}"},`;
+  const member = `"signature":{"alg":"${alg}","${keyMember}":${canonical(key)},"sig":"${sig}"},`;
   const claims = claimsOf(type, keyMember === "key_id" ? { id: key } : { publicKey: key }, receipt);
   const areSalted = receipt.commitments === SALTED;
   const digests = { args: textIn(receipt.tool_args_hash), result: textIn(receipt.result_hash), areSalted };

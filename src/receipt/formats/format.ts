@@ -1,4 +1,5 @@
 import { base64url, hex } from "../../crypto/bytes.js";
+import { ALGORITHMS } from "../../crypto/index.js";
 import { CounterfoilError, quote } from "../../errors.js";
 import type { Claims } from "../claims.js";
 import type { Json, JsonObject } from "../json.js";
@@ -64,6 +65,11 @@ export function readWrapper(
     throw new CounterfoilError("malformed", `${expected()}, each a string`);
   }
   return { alg, sig, key };
+}
+
+/** The algorithm that a signature's "alg" names. Its length ties a signature to one, so no other name can verify. */
+export function algorithmNamed(alg: string) {
+  return Object.values(ALGORITHMS).find((each) => each.alg === alg);
 }
 
 export function hexBytes(name: string, value: Json | undefined, length: number): Uint8Array {

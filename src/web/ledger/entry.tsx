@@ -1,4 +1,5 @@
 import { linkOf, type Snapshot } from "../../client/snapshot.js";
+import { describeKey } from "../../receipt/keys.js";
 import { HASH_PATTERN, readHash } from "../../receipt/shape.js";
 import { parseTime } from "../../receipt/time.js";
 import { CounterfoilError, type Found } from "../../verify.js";
@@ -10,6 +11,7 @@ import { Awaited, Card, Empty, Failure, Finding, Row } from "../parts.js";
 import { DecisionBadge, Sentence } from "../sentence.js";
 import { Time } from "../text.js";
 import { common } from "../words.js";
+import { Disclosures } from "./disclosures.js";
 import { FailedMarks, Marks } from "./marks.js";
 import { Path } from "./path.js";
 import { conversationLink, entryLink, linkTo } from "./routes.js";
@@ -131,6 +133,7 @@ function Proved({ snapshot, found }: Proof) {
         </div>
         <div class="stack">
           <Chain snapshot={snapshot} found={found} />
+          <Disclosures found={found} />
           <Card title={t.path}>
             <Path found={found} checkpoint={snapshot.checkpoint} />
             <dl class="rows">
@@ -138,7 +141,7 @@ function Proved({ snapshot, found }: Proof) {
                 <code>{receiptHash}</code>
               </Row>
               <Row label={t.key}>
-                <code>{publicKey}</code>
+                <code>{describeKey(publicKey)}</code>
               </Row>
               <Row label={t.logged}>
                 <Time at={parseTime(loggedAt)} />

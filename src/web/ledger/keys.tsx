@@ -1,3 +1,4 @@
+import { describeKey } from "../../receipt/keys.js";
 import { isInPeriod } from "../../rules/filter.js";
 import type { Tenure } from "../../rules/keys.js";
 import { either } from "../language.js";
@@ -62,7 +63,7 @@ export function Keys() {
 }
 
 function Key({
-  tenure: { name, role, publicKey, agents, window, index, end },
+  tenure: { name, role, publicKey, companion, agents, window, index, end },
   size,
 }: {
   tenure: Tenure;
@@ -80,7 +81,10 @@ function Key({
         </a>{" "}
         <span class="quiet">({ROLES[role]})</span>
         <p class="quiet">
-          <code>{publicKey}</code>
+          <code>
+            {describeKey(publicKey)}
+            {companion !== undefined && ` + ${describeKey(companion)}`}
+          </code>
         </p>
       </td>
       <td>

@@ -99,7 +99,7 @@ function Witnessed({ found }: { found: Found }) {
   );
 }
 
-const OF_SIGNATURE = /_signature$|_key$|^wrong_(role|agent|approver)$|^outside_window$/;
+const OF_SIGNATURE = /_signature$|_key$|^wrong_(role|agent|approver)$|^outside_window$|_companion$/;
 
 /** Checking stops at the first failure, so the other marks say nothing. */
 export function FailedMarks({ code }: { code: ErrorCode }) {

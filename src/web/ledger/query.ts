@@ -2,7 +2,7 @@ import { CounterfoilError, quote } from "../../errors.js";
 import { parseQueryTime } from "../../receipt/time.js";
 import { FIELDS, termsFrom } from "../../rules/filter.js";
 import type { LedgerClient, Query } from "../../verify.js";
-import { listOf } from "../../client/snapshot.js";
+import { listOf } from "../../client/lists.js";
 
 export const TIMES = ["since", "until", "logged_since", "logged_until"] as const;
 export const FILTERS = [...FIELDS, ...TIMES, "order"] as const;

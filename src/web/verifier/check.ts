@@ -1,20 +1,17 @@
 import { Contents } from "../../audit/account.js";
+import { LooseDisclosures } from "../../audit/disclosures.js";
 import { FileVerifier, type Verdict } from "../../audit/file.js";
-import { base64, base64url } from "../../crypto/bytes.js";
-import { CounterfoilError, messageOf, within } from "../../errors.js";
-import { readKeyText } from "../../receipt/keys.js";
+import { CounterfoilError, within } from "../../errors.js";
+import { KEY_FORMS, readKeyText } from "../../receipt/keys.js";
 import { parseTrust, type PinnedKey } from "../../verify.js";
-import { readSmall } from "../files.js";
-import { breathe } from "../hooks.js";
-
-/** A few dozen receipts, which is as long as the page may stand still. */
-const STEP_BYTES = 16 << 10;
+import { chunksOf, readSmall } from "../files.js";
 
 export interface Given {
   evidence: readonly File[];
   trust: File | undefined;
   keyFiles: readonly File[];
   keyText: string;
+  disclosures: readonly File[];
 }
 
 export interface Checked {
@@ -29,34 +26,30 @@ export async function check(
   signal: AbortSignal,
   onProgress: (share: number) => void,
 ): Promise<Checked[]> {
-  const verifier = new FileVerifier({ trust: await trustIn(given.trust), keys: await keysIn(given) });
+  const disclosures = new LooseDisclosures();
+  for (const file of given.disclosures) await disclosures.read(file.name, chunksOf(file, signal));
+  const verifier = new FileVerifier({
+    trust: await trustIn(given.trust),
+    keys: await keysIn(given),
+    disclosures,
+  });
   const total = given.evidence.reduce((sum, { size }) => sum + size, 0);
   let done = 0;
-  async function* chunksOf(file: File) {
-    for (let at = 0; at < file.size; at += STEP_BYTES) {
-      await breathe(signal);
-      const bytes = await file
-        .slice(at, at + STEP_BYTES)
-        .arrayBuffer()
-        .catch(unreadable);
-      yield new Uint8Array(bytes);
-      onProgress((done += bytes.byteLength) / total);
-    }
-  }
 
   const results = [];
   for (const file of given.evidence) {
     const contents = new Contents();
-    const verdict = await verifier.verify(file.name, chunksOf(file), (seen) => contents.add(seen));
+    const chunks = chunksOf(file, signal, (bytes) => onProgress((done += bytes) / total));
+    const verdict = await verifier.verify(
+      file.name,
+      chunks,
+      (seen) => contents.add(seen),
+      (field) => contents.disclosed.push(field),
+    );
     results.push({ name: file.name, verdict, contents });
   }
+  if (!results.some(({ verdict }) => "problems" in verdict)) disclosures.requireNoneLeft();
   return results;
-}
-
-function unreadable(cause: unknown): never {
-  throw new CounterfoilError("usage", `cannot read the file; choose it again: ${messageOf(cause)}`, {
-    cause,
-  });
 }
 
 async function trustIn(file: File | undefined) {
@@ -66,23 +59,13 @@ async function trustIn(file: File | undefined) {
 }
 
 async function keysIn({ keyFiles, keyText }: Given): Promise<PinnedKey[]> {
-  const keys = keyText.trim() ? await keysOf("the key", keyText) : [];
-  for (const file of keyFiles) keys.push(...(await keysOf(file.name, await readSmall(file))));
+  const keys = keyText.trim() ? keysOf("the key", keyText) : [];
+  for (const file of keyFiles) keys.push(...keysOf(file.name, await readSmall(file)));
   return keys;
 }
 
-async function keysOf(name: string, text: string): Promise<PinnedKey[]> {
+function keysOf(name: string, text: string): PinnedKey[] {
   const keys = within(name, () => readKeyText(text), "usage");
   if (keys) return keys;
-  const pem = /-----BEGIN PUBLIC KEY-----([^-]*)/.exec(text)?.[1] ?? "";
-  try {
-    const der = new Uint8Array(base64.decode(pem.replace(/\s/g, "")) ?? []);
-    const key = await crypto.subtle.importKey("spki", der, "Ed25519", true, ["verify"]);
-    return [{ publicKey: base64url.encode(new Uint8Array(await crypto.subtle.exportKey("raw", key))) }];
-  } catch {
-    throw new CounterfoilError(
-      "usage",
-      `${name} holds no Ed25519 public key as base64url, hex, PEM, JWK or JWK Set`,
-    );
-  }
+  throw new CounterfoilError("usage", `${name} holds no public key as ${KEY_FORMS}`);
 }

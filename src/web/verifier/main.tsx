@@ -4,6 +4,7 @@ import { useLoad, useTitle } from "../hooks.js";
 import { either } from "../language.js";
 import { Card, Empty, Failure, Header, Loading, start } from "../parts.js";
 import { Text } from "../text.js";
+import { common } from "../words.js";
 import { check, type Given } from "./check.js";
 import { Result } from "./result.js";
 
@@ -20,6 +21,7 @@ const t = {
     "Um pacote, um arquivo de recibos, uma prova C2SP ou um arquivo de conflito.",
   ),
   chooseEvidence: either("Choose the evidence", "Escolha a evidência"),
+  apart: either("For disclosed fields that came apart", "Para campos revelados que vieram à parte"),
   trust: either("2. What you trust", "2. Em que você confia"),
   trustWhy: either(
     "Get the log's trust file by another route than the evidence.",
@@ -39,7 +41,7 @@ const t = {
   clear: either("Start again", "Recomeçar"),
 };
 
-const NOTHING: Given = { evidence: [], trust: undefined, keyFiles: [], keyText: "" };
+const NOTHING: Given = { evidence: [], trust: undefined, keyFiles: [], keyText: "", disclosures: [] };
 
 function App() {
   useTitle(t.name);
@@ -71,6 +73,16 @@ function App() {
             <FileDrop label={t.chooseEvidence} multiple onFiles={takeEvidence}>
               <Names files={given.evidence} />
             </FileDrop>
+            <details>
+              <summary>{t.apart}</summary>
+              <FileDrop
+                label={common.chooseDisclosures}
+                multiple
+                onFiles={(disclosures) => change({ disclosures })}
+              >
+                <Names files={given.disclosures} />
+              </FileDrop>
+            </details>
           </Card>
           <Card title={t.trust}>
             <p class="small">{t.trustWhy}</p>

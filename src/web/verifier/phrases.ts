@@ -17,6 +17,8 @@ export const PORTUGUESE: Phrases = {
   quorumMet: "o quórum do arquivo de confiança foi atingido",
   entrySigned: (index, signer) =>
     `a entrada ${index} não mudou desde que a chave ${signer.publicKey} a assinou, e a entrada ${signer.index} havia cadastrado essa chave como o ${ROLES[signer.role]} ${signer.name}`,
+  companionSigned: (index, key) =>
+    `a chave companheira cadastrada, ${key}, também assinou a entrada ${index}`,
   entriesSigned: (total) =>
     `nenhuma das ${total} entradas mudou desde que foi assinada, cada uma por uma chave que o administrador do log havia cadastrado para isso`,
   leafHas: (bytes, hash) => `a entrada tem ${counted(bytes, "byte", "bytes")}, com o hash ${hash}`,
@@ -25,7 +27,10 @@ export const PORTUGUESE: Phrases = {
     `${total === 1 ? "o recibo não mudou" : `nenhum dos ${total} recibos mudou`} desde a assinatura por ${keys.join(" ou ")}`,
   chained: (total) =>
     `${counted(total, "recibo segue", "recibos seguem")} um anterior na sua cadeia, sem lacuna nem bifurcação`,
+  disclosed: (total) =>
+    `${total === 1 ? "o campo revelado" : `cada um dos ${total} campos revelados`} consta do compromisso que o seu recibo fez ao ser assinado`,
 
+  undisclosed: "o que contêm os campos não revelados, ou que eles não importam",
   never: [
     "que a ação foi correta, ou que ocorreu como descrita",
     "que a política citada foi aplicada",

@@ -1,3 +1,4 @@
+import { useState } from "preact/hooks";
 import { conclusionsOf, type Contents, LISTED, standingOf, totalOf } from "../../audit/account.js";
 import type { Admitted } from "../../audit/bundle.js";
 import type { Problem, Verdict } from "../../audit/file.js";
@@ -5,7 +6,8 @@ import { ENGLISH } from "../../audit/phrases.js";
 import { base64 } from "../../crypto/bytes.js";
 import { kindOf } from "../../errors.js";
 import { facetsOf } from "../../rules/filter.js";
-import type { ProvedConflict } from "../../verify.js";
+import type { ProvedConflict, Revealed } from "../../verify.js";
+import { DisclosedFields } from "../disclosed.js";
 import { Fields } from "../fields.js";
 import { Icon, type Tone } from "../icons.js";
 import { counted, either, number } from "../language.js";
@@ -145,6 +147,7 @@ function Sound({
         <Finding key={i} {...finding}>{`${common.entry} ${index}: `}</Finding>
       ))}
       <More total={findings.length} />
+      {contents.disclosed.length > 0 && <Disclosed fields={contents.disclosed} />}
       <div class="inputs">
         <Statements title={t.established} items={established} />
         <Statements title={t.open} items={open} />
@@ -154,6 +157,23 @@ function Sound({
       <Entries title={t.holds} entries={kept.receipt} total={counts.receipt} isOpen={counts.receipt === 1} />
       <Entries title={t.cites} entries={kept.cited} total={counts.cited} isOpen={false} />
     </>
+  );
+}
+
+function Disclosed({ fields }: { fields: Revealed[] }) {
+  const [shown, setShown] = useState(200);
+  const placed = fields.slice(0, shown).map((field) => ({
+    ...field,
+    place: field.index === undefined ? field.receiptHash.slice(0, 19) : `${common.entry} ${field.index}`,
+  }));
+  return (
+    <section>
+      <h3>{common.disclosed}</h3>
+      <DisclosedFields fields={placed} />
+      {fields.length > shown && (
+        <button onClick={() => setShown(shown * 2)}>{t.more(fields.length - shown)}</button>
+      )}
+    </section>
   );
 }
 
