@@ -114,11 +114,10 @@ describe("ML-DSA-65", () => {
     const { ledger } = await ledgerWith(quantum, classic);
     const one = bytesOf(await signReceipt(call("agent"), quantum));
     const own = [bytesOf(await signReceipt(call("agent"), classic))];
-    await ledger.append([]);
     const order: string[] = [];
-    const slow = range(8).map(() => ledger.append(range(16).map(() => one)).then(() => order.push("slow")));
+    const slow = range(64).map(() => ledger.append(range(16).map(() => one)).then(() => order.push("slow")));
     await Promise.all([...slow, ledger.append(own).then(() => order.push("quick"))]);
-    expect(order.indexOf("quick")).toBeLessThan(8);
+    expect(order.indexOf("quick")).toBeLessThan(32);
   });
 });
 

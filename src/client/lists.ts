@@ -1,4 +1,4 @@
-export async function* inPages<T>(items: AsyncIterable<T>, size = 1000): AsyncGenerator<T[]> {
+export async function* inPages<T>(items: AsyncIterable<T> | Iterable<T>, size = 1000): AsyncGenerator<T[]> {
   let page: T[] = [];
   for await (const item of items) {
     if (page.push(item) < size) continue;

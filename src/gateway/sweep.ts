@@ -1,3 +1,4 @@
+import { inPages } from "../client/lists.js";
 import type { Policy } from "../policy/policy.js";
 import { textIn } from "../receipt/claims.js";
 import type { Books } from "./books.js";
@@ -103,27 +104,32 @@ export function voidClaimedRequests(books: Books): Promise<void> {
   );
 }
 
-/** Removes what these receipts hide, and the requests that they belong to, from the store and from its files. */
-export async function shredValues(books: Books, numbers: readonly number[]): Promise<void> {
+/**
+ * Removes what these receipts hide, and the requests that they opened, from the store and from its files.
+ * `from` is where in the table to start rewriting, if that is before the first of them.
+ */
+export async function shredValues(books: Books, numbers: readonly number[], from?: string): Promise<void> {
   const { state, journal } = books;
   const requests = new Set<string>();
   async function* steps(): AsyncGenerator<Step> {
-    for (const number of numbers) {
-      // Receipts stay, so this finds the same requests when it is repeated.
-      const id = textIn((await state.get(RECEIPTS(number)).catch(() => undefined))?.request_id);
-      yield async (rows) => {
-        rows.delete(DETAILS(number));
-        if (id === undefined) return;
-        const request = await rows.get(REQUESTS(id));
-        if (request && request.decision !== number) return;
-        requests.add(REQUESTS(id));
-        if (!request) return;
-        await closeRequest(rows, journal, {
-          ...request,
-          fault: refusal("approval_expired", "it was forgotten"),
-        });
-        rows.delete(REQUESTS(id));
-      };
+    for await (const page of inPages(numbers, STEPS_AT_ONCE)) {
+      // Receipts stay, so this finds the same requests when it is repeated. A damaged one must not save its values.
+      const receipts = await Promise.all(
+        page.map((number) => state.get(RECEIPTS(number)).catch(() => undefined)),
+      );
+      for (const [i, id] of receipts.map((receipt) => textIn(receipt?.request_id)).entries()) {
+        if (id === undefined) continue;
+        yield async (rows) => {
+          const request = await rows.get(REQUESTS(id));
+          if (request && request.decision !== page[i]) return;
+          requests.add(REQUESTS(id));
+          if (request)
+            await closeRequest(rows, journal, {
+              ...request,
+              fault: refusal("approval_expired", "it was forgotten"),
+            });
+        };
+      }
     }
     // A late report would bring their values back.
     const chosen = new Set(numbers);
@@ -132,8 +138,11 @@ export async function shredValues(books: Books, numbers: readonly number[]): Pro
   }
   if (numbers.length === 0) return;
   await inSteps(books, steps());
-  await state.shred(numbers.map((number) => DETAILS(number)));
   await state.shred([...requests]);
+  await state.shred(
+    numbers.map((number) => DETAILS(number)),
+    from,
+  );
 }
 
 /** Removes arguments, results and salts that are past the retention period, and counters that count nothing. */
@@ -146,7 +155,8 @@ export async function forget(books: Books, policy: () => Policy): Promise<void> 
     if (time >= before) break;
     old.push(Number(idIn(key, DETAILS)));
   }
-  await shredValues(books, old);
+  // From the start, since a crash may have cut the last run short.
+  await shredValues(books, old, DETAILS.prefix);
 
   async function* steps(): AsyncGenerator<Step> {
     const isSpent = ({ limit, last, until }: Counter) =>

@@ -77,7 +77,9 @@ function valueOf(name: string, value: Json): ComponentChildren {
   if (typeof value !== "string" || value === "") return <JsonBlock value={value} />;
   const isTime = Object.hasOwn(LABELS, name) && /^timestamp$|_at$|^valid_/.test(name);
   if (isTime && parseTime(value) !== undefined) return <Time at={parseTime(value)} />;
-  const text = <Text>{/_key$/.test(name) && Object.hasOwn(LABELS, name) ? describeKey(value) : value}</Text>;
+  const text = (
+    <Text>{name.endsWith("_key") && Object.hasOwn(LABELS, name) ? describeKey(value) : value}</Text>
+  );
   const meaning = lookUp(lookUp<Record<string, string>>(VALUES, name) ?? {}, value);
   if (meaning !== undefined)
     return [

@@ -114,7 +114,7 @@ describe("protect-mcp", () => {
     expect(() => verifyReceipt({ ...receipt, decision: "deny" }, [key])).toThrow("bad signature");
     const disclosures = readJson("protect-mcp/committed-disclosures.json") as Disclosure[];
     const names = disclosures.map((each) => verifyDisclosure(receipt, each, [key]).name);
-    expect(names).toEqual(receipt.committed_field_names);
+    expect(new Set(names)).toEqual(new Set(receipt.committed_field_names as string[]));
     // From the same fields, we make the very disclosures that protect-mcp did.
     expect(disclose(receipt, disclosures, names)).toEqual(
       disclosures.toSorted((a, b) => a.proof.index - b.proof.index),

@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { signReceipt } from "../../src/index.js";
 import { CLI, cliIn, ROOT, run, serveIn, startIn } from "../support/cli.js";
 import { codeBlocks } from "../support/docs.js";
+import { withGateway } from "../support/gateway.js";
 import { tempDir } from "../support/ledger.js";
 import { at, call, testKey } from "../support/receipts.js";
 import { has, withLedger } from "../support/work.js";
@@ -89,4 +90,22 @@ test("the demo catches each tampering, and leaves nothing behind", async () => {
     has(/witnessed.*VERIFIED.*bad_signature.*chain_gap.*has forked.*MISBEHAVIOUR PROVED/s),
   ]);
   expect(readdirSync(temporary)).toEqual([]);
+});
+
+test("the commands and the example on disclosure and erasure run", async () => {
+  const { gateway, cwd } = await withGateway({ permissions: { allow: ["refund"] } });
+  await gateway.guard("refund", () => 1)(
+    { order: "A-1", amount: 42, to: "ana@example.com" },
+    { conversation: "chat-17" },
+  );
+  await gateway.flush();
+  const script = `counterfoil() { "${process.execPath}" "${CLI}" "$@"; }\n${codeBlocks("docs/privacy.md", "sh").join("")}`;
+  expect(await run("sh", ["-e", "-c", script], { cwd })).toMatchObject({
+    code: 0,
+    stdout: has(/VERIFIED.*args.amount +42.*would erase.*Erased.*Nothing was erased/s),
+  });
+  const example = at(codeBlocks("docs/privacy.md", "js"), 0);
+  expect(await run(process.execPath, ["--input-type=module", "-e", example], { cwd: ROOT })).toMatchObject({
+    stdout: "{ name: 'amount', value: 42 }\n",
+  });
 });
