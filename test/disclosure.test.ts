@@ -2,6 +2,8 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { rootOf } from "../src/merkle/hash.js";
+import { fieldHash, inTreeOrder } from "../src/receipt/commitment.js";
 import { readEntry } from "../src/receipt/entry.js";
 import { checkDisclosure, disclosuresOf } from "../src/receipt/disclosure.js";
 import {
@@ -17,6 +19,7 @@ import { ROOT } from "./support/cli.js";
 import { startLedger } from "./support/ledger.js";
 import { NaiveTree } from "./support/naive-tree.js";
 import { at, call, range, testKey, thrownBy } from "./support/receipts.js";
+import { has, withLedger } from "./support/work.js";
 
 const gateway = testKey("gateway");
 
@@ -151,4 +154,21 @@ test("a kept bundle of version 2, with disclosures and post-quantum signatures, 
     ["args.amount", 42],
     ["result", "feito"],
   ]);
+});
+
+test("a receipt that commits to one name twice is refused, wherever its disclosures come from", async () => {
+  const fields = [1, 999].map((value) => ({ name: "amount", salt: "s", value }));
+  const root = Buffer.from(rootOf(inTreeOrder(fields).map(fieldHash))).toString("hex");
+  const receipt = await signReceipt(call("gateway", { committed_fields_root: root }), gateway);
+  const both = disclose(receipt, fields, ["amount"]);
+  const { cli, save, client } = await withLedger();
+  save("r.json", JSON.stringify(receipt));
+  save("both.json", JSON.stringify(both));
+  save("same.json", JSON.stringify([both[0], both[0]]));
+  const verify = (file: string) => cli(`verify r.json --key ${gateway.key} --disclosures ${file}`);
+  expect(await verify("both.json")).toMatchObject({ code: 1, stderr: has("two values") });
+  expect(await verify("same.json")).toMatchObject({ code: 0, stdout: has("the disclosed field is") });
+  await expect(
+    addDisclosures((await client.prove((await client.append(receipt)).index)).text, both),
+  ).rejects.toThrow("two values");
 });

@@ -1,8 +1,10 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { listOf } from "../src/client/lists.js";
 import { readFolder } from "../src/gateway/folder.js";
 import { keptReceipts, recordOf, withRecords } from "../src/gateway/records.js";
+import type { Selection } from "../src/gateway/selection.js";
 import { onDisk, secret } from "./support/files.js";
 import {
   ALLOW_ALL,
@@ -13,7 +15,9 @@ import {
   withGateway,
   withGatewayFolder,
 } from "./support/gateway.js";
+import { gate } from "./support/ledger.js";
 import { at, range } from "./support/receipts.js";
+import { until } from "./support/witness.js";
 
 const DAY_MS = 86_400_000;
 
@@ -107,8 +111,14 @@ test("a value takes whole calls, wherever it stands in them, and not its longer 
   expect(await gateway.erase({ value: "4200" })).toMatchObject({ calls: 0, partial: 1 });
   expect(await left()).toEqual([6]);
   expect(JSON.stringify(await journal())).not.toMatch(/example\.com|josé/i);
-  for (const selection of [{}, { value: " " }])
-    await expect(gateway.erase(selection)).rejects.toMatchObject({ code: "usage" });
+  for (const selection of [
+    {},
+    { value: " " },
+    { before: null },
+    { before: 1, conversaton: "x" },
+    { before: 1, anywhere: true },
+  ])
+    await expect(gateway.erase(selection as Selection)).rejects.toMatchObject({ code: "usage" });
 });
 
 test("a running call is left until it ends, and one that lapsed cannot bring its values back", async () => {
@@ -159,6 +169,7 @@ test.each([
   ["details/", "lost"],
   ["details/", "saved"],
   ["receipt/", "lost"],
+  ["receipt/", "saved"],
 ] as const)(
   "an erasure cut off at a write to %s that was %s is finished at the next start",
   async (prefix, fate) => {
@@ -178,3 +189,78 @@ test.each([
     expect((await work.journal()).filter(({ type }) => type === "agent.erasure.v1")).toHaveLength(1);
   },
 );
+
+test.each([
+  ["42", "2026-01-04T10:42:07Z", "partial"],
+  ["42", "R$ 42,50", "partial"],
+  ["42", "order 42, paid", "calls"],
+  ["neil", "O'Neil", "partial"],
+  ["neil", "Neil's order", "calls"],
+  ["राम", "रामा", "partial"],
+  ["straße", "STRASSE 5", "calls"],
+  ["ana@example.com", JSON.stringify({ text: "To:\nana@example.com" }), "calls"],
+])("the value %s in %s counts among the %s", async (value, text, count) => {
+  const { gateway } = await withGateway(ALLOW_ALL);
+  await gateway.guard("tool", () => text)({});
+  expect(await gateway.erase({ value })).toMatchObject({ calls: 0, partial: 0, [count]: 1 });
+});
+
+test("what a call stores while it is being erased goes too, and its waiting caller is refused", async () => {
+  const work = await withGatewayFolder({ permissions: { ask: ["refund"] } });
+  const pause = { at: undefined as ReturnType<typeof gate> | undefined };
+  const gateway = await work.open({
+    wrap: (store) => ({
+      ...store,
+      scan: async (range) =>
+        store
+          .scan(range)
+          .finally(() => (Buffer.from(range.from).toString() === "running/" ? pause.at?.pass() : undefined)),
+    }),
+  });
+  const [who, result] = [secret("who"), secret("result")];
+  const refund = gateway.guard("refund", () => result);
+  const request = await requestOf(refund({ who }));
+  await (await approversOf(gateway)).approve(request);
+  const waiting = refusalOf(refund({ who, n: 2 }, { waitMs: 30_000 }));
+  await until(async () => expect(await work.journal()).toHaveLength(3));
+
+  // The calls are chosen, and nothing is erased yet.
+  const chosen = (pause.at = gate());
+  const erasing = gateway.erase({ value: who });
+  await chosen.reached;
+  await refund.resume(request);
+  chosen.open();
+  expect(await erasing).toMatchObject({ calls: 2, running: 0 });
+  expect((await waiting).decision).toBe("deny");
+  expect(onDisk(work.folder, [who, result])).toEqual([]);
+});
+
+test("a call that only names another's request does not take that with it", async () => {
+  const { gateway } = await withGateway({ permissions: { ask: ["refund"] } });
+  const refund = gateway.guard("refund", () => 1);
+  const request = await requestOf(refund({ who: "bob" }));
+  await refusalOf(refund({ who: "ana" }, { request }));
+  expect(await gateway.erase({ value: "ana" })).toMatchObject({ calls: 1, receipts: 1 });
+  expect((await gateway.status(request)).status).toBe("pending");
+});
+
+test("retention that was cut short is finished at the next start, and never stops a reader", async () => {
+  const work = await withGatewayFolder(ALLOW_ALL, { retentionDays: 1 });
+  const fault = failing("saved");
+  let gateway = await work.open({ wrap: fault.wrap });
+  await gateway.guard("tool", () => 1)({ text: secret("old") });
+  work.clock.ahead = 2 * DAY_MS;
+  fault.prefix = "details/";
+  await expect(gateway.sweep()).rejects.toMatchObject({ code: "halted" });
+  await gateway.close();
+  gateway = await work.open();
+  expect(onDisk(work.folder, [secret("old")])).toEqual([]);
+
+  await gateway.guard("tool", () => 1)({});
+  const read = withRecords(await readFolder(work.folder), async (rows) => {
+    work.clock.ahead = 4 * DAY_MS;
+    await gateway.sweep();
+    return listOf(keptReceipts(rows));
+  });
+  expect([(await read).length, await recordsIn(work.folder)]).toEqual([4, []]);
+});

@@ -1,6 +1,7 @@
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
 import { kindOf } from "../errors.js";
 import { APPROVAL } from "../receipt/claims.js";
+import { ShownFields } from "../receipt/disclosure.js";
 import type { Entry } from "../receipt/entry.js";
 import { hashOf } from "../receipt/json.js";
 import { describeKey } from "../receipt/keys.js";
@@ -23,11 +24,16 @@ export class Contents {
   readonly disclosed: Revealed[] = [];
   last: Entry | undefined;
   hasApproval = false;
+  readonly #shown = new ShownFields();
   readonly #limit: number;
 
   /** It keeps up to `limit` of a bundle's entries of each kind. */
   constructor(limit = LISTED) {
     this.#limit = limit;
+  }
+
+  reveal(field: Revealed): void {
+    if (this.#shown.add(field.receiptHash, field)) this.disclosed.push(field);
   }
 
   add(seen: Seen): void {

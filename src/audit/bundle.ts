@@ -4,7 +4,13 @@ import { utf8 } from "../crypto/bytes.js";
 import { CounterfoilError, quote, within } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
 import { checkInclusion, type Memo, type Proof } from "../merkle/verify.js";
-import { checkDisclosure, type DisclosedField, isDisclosure, readDisclosure } from "../receipt/disclosure.js";
+import {
+  checkDisclosure,
+  type DisclosedField,
+  isDisclosure,
+  readDisclosure,
+  ShownFields,
+} from "../receipt/disclosure.js";
 import type { Entry } from "../receipt/entry.js";
 import { type Json, MAX_DEPTH, parseJson } from "../receipt/json.js";
 import { Splitter } from "../receipt/split.js";
@@ -96,7 +102,7 @@ export class BundleReader {
   readonly #memo: Memo = [];
   readonly #mayDisclose: boolean;
   /** The entry that a disclosure would be of, and the fields of it so far. */
-  #last: { index: number; entry: Entry; names: Set<string> } | undefined;
+  #last: { index: number; entry: Entry; shown: ShownFields } | undefined;
   #lastIndex = -1;
   #hasReceipt = false;
 
@@ -113,14 +119,14 @@ export class BundleReader {
     const value = parseJson(bytes, MAX_DEPTH + 1);
     if (!isDisclosure(value)) {
       const { index, entry, proof, as } = readMember(value);
-      this.#last = as === "control" ? undefined : { index, entry, names: new Set() };
+      this.#last = as === "control" ? undefined : { index, entry, shown: new ShownFields() };
       return { ...this.add(index, entry, proof, as), as };
     }
     if (!this.#last || !this.#mayDisclose)
       throw new CounterfoilError("malformed", "a disclosure follows its receipt, in a bundle of version 2");
-    const { index, entry, names } = this.#last;
+    const { index, entry, shown } = this.#last;
     const field = checkDisclosure(entry, readDisclosure(value));
-    if (names.size === names.add(field.name).size)
+    if (!shown.add(entry.hash, field))
       throw new CounterfoilError(
         "bad_disclosure",
         `entry ${index} has two disclosures of ${quote(field.name)}`,

@@ -9,6 +9,7 @@ import {
   isDisclosure,
   parentOf,
   readDisclosure,
+  ShownFields,
 } from "../receipt/disclosure.js";
 import { type Entry, readReceipt } from "../receipt/entry.js";
 import { MAX_DEPTH, MAX_TEXT_BYTES, parseJson, toJson } from "../receipt/json.js";
@@ -32,6 +33,12 @@ export function verifyDisclosure(receipt: unknown, disclosure: unknown, keys: Ke
   const entry = readReceipt(toJson(receipt));
   checkPinned(entry, pin(keys));
   return checkDisclosure(entry, readDisclosure(toJson(disclosure)));
+}
+
+/** Checks an entry's disclosures, and returns them without repeats. */
+export function checkAll(entry: Entry, disclosures: readonly Disclosure[]): Disclosure[] {
+  const shown = new ShownFields();
+  return disclosures.filter((each) => shown.add(entry.hash, checkDisclosure(entry, each)));
 }
 
 /** Disclosures that travel apart from their receipts. */
@@ -103,13 +110,11 @@ export async function* withDisclosures(
         onEarlier?.(earlier);
         if (!added.has(earlier.name)) text += lineOf(earlier);
       } else {
-        const { entry, as } = within(`line ${line}`, () => readMember(value));
-        const more = new Map(
-          (as === "control" ? [] : await disclosuresFor(entry)).map((each) => [each.name, each]),
-        );
-        for (const each of more.values()) checkDisclosure(entry, each);
-        added = new Set(more.keys());
-        text += SEPARATOR + JSON.stringify(value) + Array.from(more.values(), lineOf).join("");
+        const { index, entry, as } = within(`line ${line}`, () => readMember(value));
+        const more = as === "control" ? [] : await disclosuresFor(entry);
+        const lines = within(`entry ${index}`, () => checkAll(entry, more).map(lineOf));
+        added = new Set(more.map(({ name }) => name));
+        text += SEPARATOR + JSON.stringify(value) + lines.join("");
       }
     }
     yield text;

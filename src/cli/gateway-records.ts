@@ -1,7 +1,7 @@
 import { relative } from "node:path";
 import { inPages } from "../client/lists.js";
 import { count, CounterfoilError, printable, quote } from "../errors.js";
-import { readFolder } from "../gateway/folder.js";
+import { type GatewayFolder, readFolder } from "../gateway/folder.js";
 import {
   type Kept,
   keptReceipts,
@@ -139,6 +139,12 @@ function account({ receipt, record }: Kept): string[] {
   ];
 }
 
+/** No erasure would reach values that were written there. */
+export function checkOutside({ dir }: GatewayFolder, out: string): void {
+  if (!relative(dir, out).startsWith(".."))
+    throw new CounterfoilError("usage", "--out must be outside the gateway's folder");
+}
+
 interface ExportOptions extends FolderOptions, FilterOptions {
   out?: string;
   receiptsOnly?: boolean;
@@ -148,8 +154,7 @@ export async function exportRecords(options: ExportOptions): Promise<void> {
   const { out, conversation, receiptsOnly } = options;
   const period = (await readFilter(options)) ?? {};
   const folder = await readFolder(options.dir);
-  if (out !== undefined && !relative(folder.dir, out).startsWith(".."))
-    throw new CounterfoilError("usage", "--out must be outside the gateway's folder");
+  if (out !== undefined) checkOutside(folder, out);
   // Escapes could make a record six times as long.
   const spell = out === undefined && process.stdout.isTTY ? printable : String;
   let receipts = 0;

@@ -2,16 +2,16 @@ import { resolve } from "node:path";
 import { withDisclosures } from "../audit/disclosures.js";
 import { count, CounterfoilError, quote } from "../errors.js";
 import { Discloser } from "../gateway/discloser.js";
-import { placeOrder, seeOrderThrough } from "../gateway/erasure.js";
+import { erase as eraseCalls, eraserBeside } from "../gateway/erasure.js";
 import { readFolder } from "../gateway/folder.js";
 import { withRecords } from "../gateway/records.js";
-import { select } from "../gateway/selection.js";
 import { replaceFile } from "../keyfile/files.js";
 import type { Disclosure } from "../receipt/disclosure.js";
 import { shellWord } from "../rules/mend.js";
+import { checkOutside } from "./gateway-records.js";
 import type { FolderOptions } from "./gateway.js";
 import { chunksOf, readInstant, type ZoneOption } from "./inputs.js";
-import { EXIT, report, table } from "./output.js";
+import { EXIT, report, table, warn } from "./output.js";
 
 interface DiscloseOptions extends FolderOptions {
   field: string[];
@@ -22,6 +22,7 @@ interface DiscloseOptions extends FolderOptions {
 export async function disclose(bundle: string, options: DiscloseOptions): Promise<void> {
   const { out, field: names, add } = options;
   const folder = await readFolder(options.dir);
+  checkOutside(folder, out);
   if (resolve(out) === resolve(bundle) && !add)
     throw new CounterfoilError(
       "usage",
@@ -89,24 +90,31 @@ export async function erase(options: EraseOptions): Promise<void> {
     olderThan === undefined
       ? await readInstant("--before", options.before, options)
       : Date.now() - olderThan * 1000;
-  const selection = { ...options, before };
+  const { conversation, value, anywhere } = options;
+  const slow = setTimeout(
+    () => warn(`Still erasing. If a running gateway cannot finish, its log says why.`),
+    15_000,
+  ).unref();
+  const erased = await eraseCalls(
+    eraserBeside(folder),
+    { conversation, value, anywhere, before },
+    { dryRun },
+  );
+  clearTimeout(slow);
 
-  // One that was cut short must not hide behind "nothing matches".
-  if (!dryRun) await seeOrderThrough(folder);
-  const { numbers, calls, running, partial } = await withRecords(folder, (rows) => select(rows, selection));
-  if (!dryRun && numbers.length > 0) {
-    while (!(await placeOrder(folder, numbers, selection))) await seeOrderThrough(folder);
-    await seeOrderThrough(folder);
-  }
-
-  const what = `the arguments, results and salts of ${count(calls, "call")}, in ${count(numbers.length, "receipt")}`;
-  report(options, { erased: !dryRun && calls > 0, calls, receipts: numbers.length, running, partial }, [
+  const { calls, receipts, running, partial } = erased;
+  const what = `the arguments, results and salts of ${count(calls, "call")}, in ${count(receipts, "receipt")}`;
+  report(options, { erased: !dryRun && calls > 0, ...erased }, [
     calls === 0
       ? "No call that has ended and still has its values matches. Nothing was erased."
       : dryRun
         ? `This would erase ${what}.`
         : `Erased ${what}, and signed a receipt that says so. Exports, disclosures and backups still have them.`,
-    ...(running > 0 ? [`Left: ${count(running, "call")} still running. Run this again afterwards.`] : []),
+    ...(running > 0
+      ? [
+          `Left: ${count(running, "call")} still running. Run this again afterwards; a stopped gateway ends them when it starts.`,
+        ]
+      : []),
     ...(partial > 0
       ? [
           `Left: ${count(partial, "call")} with the value inside a longer word or address. --anywhere takes those too.`,

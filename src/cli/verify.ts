@@ -67,7 +67,7 @@ export async function verify(files: string[], options: VerifyOptions): Promise<v
       disclosed.see(seen);
     };
     const verdict = await verifier.verify(nameOf(file), chunksOf(file), see, (field) =>
-      contents.disclosed.push(field),
+      contents.reveal(field),
     );
     read.push({ file, contents, disclosed, verdict });
   }

@@ -181,7 +181,7 @@ export class Attempt {
       );
 
     const id = (this.#requestId = this.#call.request ?? newId());
-    const decided = await this.#record(rows, "ask", ruling, id);
+    const decided = await this.#record(rows, "ask", ruling);
     const { by: approvers, lifetimeMs } = present(ruling.approval);
     const created = this.#books.now();
     // In whole seconds, as an approval states it.
@@ -275,12 +275,7 @@ export class Attempt {
     return { decision: "deny", receipt: (await this.#record(rows, "deny", ground)).hash, code, rule, reason };
   }
 
-  #record(
-    rows: Transaction,
-    decision: Decided["decision"],
-    ground: Ground,
-    opened?: string,
-  ): Promise<Allowed> {
+  #record(rows: Transaction, decision: Decided["decision"], ground: Ground): Promise<Allowed> {
     const { journal, folder } = this.#books;
     const { tool, args, cwd, conversation, subject, context } = this.#call;
     const argSalts = this.#shared?.argSalts ?? newSalts({ args, cwd });
@@ -293,7 +288,7 @@ export class Attempt {
       ...(this.#shared?.fields ?? { tool_args_hash: saltedHash({ args, cwd }, argSalts) }),
       policy_id: this.#policyId,
     };
-    return journal.decision(rows, { decision, ground, fields, args, cwd, argSalts, context, opened });
+    return journal.decision(rows, { decision, ground, fields, args, cwd, argSalts, context });
   }
 
   #identity(): string {

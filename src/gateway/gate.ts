@@ -41,8 +41,14 @@ export abstract class Gate {
     const answer = await this.#decide(call, options);
     if (answer.decision !== "ask" || !options.waitMs) return answer;
     options.onAsk?.(answer);
-    const { status } = await this.status(answer.request, options);
-    return status === "pending" ? answer : this.#decide({ ...call, request: answer.request }, options);
+    const { request } = answer;
+    const ended = await this.status(request, options).catch((error: unknown) => {
+      if (error instanceof CounterfoilError && error.code === "not_found") return undefined;
+      throw error;
+    });
+    // It was erased. The denial that says so must not store the arguments again.
+    if (!ended) return this.#decide({ tool: call.tool, conversation: call.conversation, request }, options);
+    return ended.status === "pending" ? answer : this.#decide({ ...call, request }, options);
   }
 
   /**

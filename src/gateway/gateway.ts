@@ -11,15 +11,15 @@ import { Attempt, trippedGround } from "./attempt.js";
 import { type Books, type BooksOptions, openBooks, openStore } from "./books.js";
 import { boundedJson } from "./bounded.js";
 import { Desk } from "./desk.js";
-import { carryOutOrder, placeOrder } from "./erasure.js";
+import { carryOutOrder, erase, type Erased, eraserOf, forgetOldValues } from "./erasure.js";
 import { type GatewayFolder, readFolder } from "./folder.js";
 import { Gate, type WaitOptions } from "./gate.js";
 import { loadWhole, type PolicyInForce, putInForce } from "./in-force.js";
 import { REQUESTS } from "./layout.js";
 import { recordOutcome } from "./outcome.js";
 import { findRequest, noSuchRequest } from "./requests.js";
-import { select, type Selected, type Selection } from "./selection.js";
-import { forget, lapseCalls, settleRequests, voidClaimedRequests } from "./sweep.js";
+import type { Selection } from "./selection.js";
+import { dropSpentCounters, lapseCalls, settleRequests, voidClaimedRequests } from "./sweep.js";
 
 const SWEEP_MS = 60_000;
 const HOUR_MS = 3_600_000;
@@ -59,6 +59,8 @@ export class Gateway extends Gate {
       if (!options.signer) await trySigning(books.journal.signer);
       await lapseCalls(books, Infinity);
       await voidClaimedRequests(books);
+      // Before any call can use what is to be erased.
+      await carryOutOrder(books);
       const inForce = await putInForce(books, policy);
       await settleRequests(books, () => inForce.id);
       const gateway = new Gateway(books, inForce, facts);
@@ -180,14 +182,8 @@ export class Gateway extends Gate {
   }
 
   /** Erases the values of the chosen calls from the store and its files, and signs a receipt that says how many. */
-  erase(selection: Selection): Promise<Omit<Selected, "numbers"> & { receipts: number }> {
-    return this.#inTurn(async (books) => {
-      const { numbers, ...counts } = await select(books.state, selection);
-      while (numbers.length > 0 && !(await placeOrder(books.folder, numbers, selection)))
-        await carryOutOrder(books);
-      await carryOutOrder(books);
-      return { ...counts, receipts: numbers.length };
-    });
+  erase(selection: Selection): Promise<Erased> {
+    return this.#inTurn((books) => erase(eraserOf(books), selection));
   }
 
   /** Does now what it does every minute: gives up on calls after an hour, closes requests, and forgets on time. */
@@ -198,7 +194,8 @@ export class Gateway extends Gate {
       await carryOutOrder(books);
       if (books.now() - this.#forgotAt < HOUR_MS) return;
       this.#forgotAt = books.now();
-      await forget(books, () => this.#inForce.policy);
+      await forgetOldValues(books);
+      await dropSpentCounters(books, () => this.#inForce.policy);
     });
   }
 

@@ -26,7 +26,7 @@ export function newId(): string {
   return hex.encode(randomBytes(16));
 }
 
-export interface Decided extends Pick<DecisionDetails, "args" | "cwd" | "argSalts" | "context" | "opened"> {
+export interface Decided extends Pick<DecisionDetails, "args" | "cwd" | "argSalts" | "context"> {
   decision: "allow" | "ask" | "deny";
   ground: Ground;
   fields: CallFields;
@@ -44,7 +44,7 @@ export interface Ended {
   corrects?: string | undefined;
 }
 
-export interface Erased extends Pick<CallFields, "agent_id" | "conversation_id"> {
+interface Erasure extends Pick<CallFields, "agent_id" | "conversation_id"> {
   id: string;
   /** Which of conversation, value and age chose them. */
   erased_by: string[];
@@ -88,7 +88,7 @@ export class Journal {
   }
 
   async decision(transaction: Transaction, decided: Decided): Promise<Allowed> {
-    const { decision, ground, fields, approver, args, cwd, argSalts, context, opened } = decided;
+    const { decision, ground, fields, approver, args, cwd, argSalts, context } = decided;
     const hidden = { rule: ground.rule, reason: ground.privateReason ?? ground.reason, context };
     const salts = newSalts(hidden);
     const time = this.#options.now();
@@ -103,7 +103,7 @@ export class Journal {
       action_digest: this.actionDigest(fields),
       committed_fields_root: fieldsRoot(hidden, salts),
     };
-    const details = { time, args, cwd, argSalts, ...hidden, salts, opened };
+    const details = { time, args, cwd, argSalts, ...hidden, salts };
     return { ...(await this.#append(transaction, receipt, details)), fields };
   }
 
@@ -130,8 +130,8 @@ export class Journal {
     return (await this.#append(transaction, receipt, details)).hash;
   }
 
-  /** It says how much was erased, and never whose: a list of receipts would tie one person's calls together for good. */
-  async erasure(transaction: Transaction, fields: Erased): Promise<string> {
+  /** It lists no receipts, which would tie one person's calls together for good. A conversation's id does so already. */
+  async erasure(transaction: Transaction, fields: Erasure): Promise<string> {
     return (await this.#append(transaction, { type: ERASURE, ...fields })).hash;
   }
 

@@ -49,8 +49,6 @@ export interface DecisionDetails {
   reason: string;
   context?: JsonObject | undefined;
   salts: Salts;
-  /** The request that this decision opened. It is forgotten with these details. */
-  opened?: string | undefined;
 }
 
 export interface OutcomeDetails {

@@ -33,14 +33,19 @@ export interface Kept {
   record?: ReturnType<typeof exportedRecord> | undefined;
 }
 
-/** In the order in which they were signed. */
-export async function* keptReceipts(rows: Rows, conversation?: string): AsyncGenerator<Omit<Kept, "record">> {
+/** In the order in which they were signed, from the number `from` on. */
+export async function* keptReceipts(
+  rows: Rows,
+  conversation?: string,
+  from = 0,
+): AsyncGenerator<Omit<Kept, "record">> {
   if (conversation === undefined) {
-    for await (const [key, receipt] of rows.scan(RECEIPTS.prefix))
+    for await (const [key, receipt] of rows.scan(RECEIPTS.prefix, RECEIPTS(from)))
       yield { number: Number(key.slice(RECEIPTS.prefix.length)), receipt };
     return;
   }
-  for await (const [, number] of rows.scan(CONVERSATIONS(digestOf(conversation), "")))
+  const id = digestOf(conversation);
+  for await (const [, number] of rows.scan(CONVERSATIONS(id, ""), CONVERSATIONS(id, from)))
     yield { number, receipt: present(await rows.get(RECEIPTS(number))) };
 }
 

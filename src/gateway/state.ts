@@ -100,7 +100,7 @@ export class State extends Rows {
   }
 
   /** Takes rows of one table out of the store's files, with all their earlier versions. It is safe to repeat. */
-  async shred(keys: readonly string[], from?: string): Promise<void> {
+  async shred(keys: readonly string[]): Promise<void> {
     const sorted = keys.toSorted();
     const [first, last] = [sorted[0], sorted.at(-1)];
     if (first === undefined || last === undefined) return;
@@ -108,10 +108,10 @@ export class State extends Rows {
       this.transact((rows) => {
         for (const key of some) rows.delete(key);
       });
-    await this.#store.compact(utf8(from ?? first), utf8(last));
+    await this.#store.compact(utf8(first), utf8(last));
     for (let at = 0; at < sorted.length; at += SHREDDED_AT_ONCE)
       await remove(sorted.slice(at, at + SHREDDED_AT_ONCE));
-    await this.#store.compact(utf8(from ?? first), utf8(last));
+    await this.#store.compact(utf8(first), utf8(last));
     // Only a commit tells whether that failed.
     await remove([first]);
   }

@@ -5,7 +5,6 @@ import type { Books } from "./books.js";
 import {
   type Counter,
   COUNTERS,
-  DETAILS,
   type Key,
   LAPSED,
   OPEN_REQUESTS,
@@ -20,7 +19,6 @@ import type { Transaction } from "./state.js";
 
 // What time alone changes. A scan only nominates rows: each step looks again at what it is about to change.
 
-const DAY_MS = 86_400_000;
 /** They share a commit, and no call waits long behind them. */
 const STEPS_AT_ONCE = 100;
 
@@ -104,11 +102,8 @@ export function voidClaimedRequests(books: Books): Promise<void> {
   );
 }
 
-/**
- * Removes what these receipts hide, and the requests that they opened, from the store and from its files.
- * `from` is where in the table to start rewriting, if that is before the first of them.
- */
-export async function shredValues(books: Books, numbers: readonly number[], from?: string): Promise<void> {
+/** Ends what could still store or use the values of these receipts. Returns the keys of the requests that they opened. */
+export async function endCalls(books: Books, numbers: readonly number[]): Promise<string[]> {
   const { state, journal } = books;
   const requests = new Set<string>();
   async function* steps(): AsyncGenerator<Step> {
@@ -136,28 +131,13 @@ export async function shredValues(books: Books, numbers: readonly number[], from
     for await (const [key, { number }] of state.scan(LAPSED.prefix))
       if (chosen.has(number)) yield (rows) => rows.delete(key);
   }
-  if (numbers.length === 0) return;
   await inSteps(books, steps());
-  await state.shred([...requests]);
-  await state.shred(
-    numbers.map((number) => DETAILS(number)),
-    from,
-  );
+  return [...requests];
 }
 
-/** Removes arguments, results and salts that are past the retention period, and counters that count nothing. */
-export async function forget(books: Books, policy: () => Policy): Promise<void> {
-  const { state, folder, now } = books;
-  const before = now() - folder.settings.retention_days * DAY_MS;
-  const old = [];
-  // A few at a time, since one row may be large.
-  for await (const [key, { time }] of state.scan(DETAILS.prefix, DETAILS.prefix, 16)) {
-    if (time >= before) break;
-    old.push(Number(idIn(key, DETAILS)));
-  }
-  // From the start, since a crash may have cut the last run short.
-  await shredValues(books, old, DETAILS.prefix);
-
+/** Removes the counters that count nothing. */
+export async function dropSpentCounters(books: Books, policy: () => Policy): Promise<void> {
+  const { state, now } = books;
   async function* steps(): AsyncGenerator<Step> {
     const isSpent = ({ limit, last, until }: Counter) =>
       (policy().endOfCharge(limit, last) ?? until) <= now();

@@ -6,7 +6,7 @@ import { checkInclusion } from "../merkle/verify.js";
 import { textIn } from "./claims.js";
 import { fieldHash, inTreeOrder, SALTED, type SaltedField } from "./commitment.js";
 import { type Entry, signedFieldsOf } from "./entry.js";
-import { isObject, type Json } from "./json.js";
+import { digestOf, isObject, type Json } from "./json.js";
 import { Count, readHash, shaped } from "./shape.js";
 
 // One committed field, with the proof that a receipt commits to it, in the form that protect-mcp writes. Its siblings
@@ -81,6 +81,21 @@ export function checkDisclosure(entry: Entry, disclosure: Disclosure): Disclosed
     "bad_disclosure",
   );
   return { name, value };
+}
+
+/** The fields that have been shown. A receipt that commits to one name twice could tell each reader another story. */
+export class ShownFields {
+  readonly #digests = new Map<string, string>();
+
+  /** False for a repeat. It throws if that has another value. */
+  add(receiptHash: string, { name, value }: DisclosedField): boolean {
+    const [key, digest] = [`${receiptHash} ${name}`, digestOf(value)];
+    const earlier = this.#digests.get(key);
+    if ((earlier ?? digest) !== digest)
+      throw new CounterfoilError("bad_disclosure", `the receipt commits to two values of ${quote(name)}`);
+    this.#digests.set(key, digest);
+    return earlier === undefined;
+  }
 }
 
 /** `fields` are all of those under one of the entry's roots. Each disclosure is checked before it is given out. */

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { copyFile, link, mkdtemp, readdir, rm, symlink, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { ifGone, messageOf } from "../errors.js";
+import { CounterfoilError, ifGone, messageOf } from "../errors.js";
 import { claim, openDatabase, readsOf } from "./level-database.js";
 import { damagedTables } from "./level-table.js";
 import type { Reads } from "./store.js";
@@ -34,6 +34,10 @@ async function withCopy<T>(folder: string, options: CopyOptions, work: Work<T>):
       await writeFile(join(copy, "CURRENT"), `${manifest}\n`);
     const db = await openDatabase(copy, { name: folder });
     return await work(readsOf(db)).finally(() => db.close());
+  } catch (cause) {
+    if (existsSync(copy)) throw cause;
+    const message = `${folder} was reopened or erased from while it was being read; run this again`;
+    throw new CounterfoilError("bad_folder", message, { cause });
   } finally {
     await rm(copy, { recursive: true, force: true });
   }

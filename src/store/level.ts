@@ -115,8 +115,6 @@ export async function openLevelStore(
         await sleep(50);
         await engine().compactRange(NO_KEY, NO_KEY);
       }
-      // These are hard links to tables.
-      await removeCopies(folder);
     },
 
     async close() {

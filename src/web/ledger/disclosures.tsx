@@ -1,6 +1,5 @@
 import { useState } from "preact/hooks";
-import { LooseDisclosures } from "../../audit/disclosures.js";
-import { checkDisclosure } from "../../receipt/disclosure.js";
+import { checkAll, LooseDisclosures } from "../../audit/disclosures.js";
 import { readEntry, signedFieldsOf } from "../../receipt/entry.js";
 import type { Found } from "../../verify.js";
 import { DisclosedFields } from "../disclosed.js";
@@ -29,7 +28,7 @@ export function Disclosures({ found }: { found: Found }) {
     async (signal) => {
       const [entry, loose] = [readEntry(found.receipt), new LooseDisclosures()];
       if (file) await loose.read(file.name, chunksOf(file, signal));
-      return loose.take(entry).map((each) => checkDisclosure(entry, each));
+      return checkAll(entry, loose.take(entry));
     },
     [file, found],
   );

@@ -44,7 +44,7 @@ export async function check(
       file.name,
       chunks,
       (seen) => contents.add(seen),
-      (field) => contents.disclosed.push(field),
+      (field) => contents.reveal(field),
     );
     results.push({ name: file.name, verdict, contents });
   }
