@@ -1,14 +1,15 @@
 import { createHash, createPublicKey } from "node:crypto";
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { type Signer, signReceipt } from "../src/index.js";
-import { loadPublicKeys, loadSigner } from "../src/keyfile/keys.js";
+import { createKeyFile, loadPublicKeys, loadSigner } from "../src/keyfile/keys.js";
+import { impatient } from "../src/keyfile/outside.js";
+import { signControl } from "../src/receipt/sign.js";
 import { initLedger, openLedger } from "../src/server/index.js";
-import { ALLOW_ALL, withGatewayFolder } from "./support/gateway.js";
+import { ALLOW_ALL, gistOf, withGatewayFolder } from "./support/gateway.js";
 import { tempDir } from "./support/ledger.js";
 import { addKey, bytesOf, call, testKey } from "./support/receipts.js";
-import { signControl } from "../src/receipt/sign.js";
 import { until } from "./support/witness.js";
 import { workIn } from "./support/work.js";
 
@@ -91,6 +92,11 @@ test("a key that cannot sign leaves no folder", async () => {
     await expect(initLedger(dir, keys)).rejects.toMatchObject({ code: "signer_failed" });
   await expect(initLedger(dir, { logKey: held, adminKey: held })).rejects.toThrow("a key of their own");
   expect(existsSync(dir)).toBe(false);
+
+  let signatures = 0;
+  remote.answer = (message) => (signatures++ === 0 ? held.sign(message) : undefined);
+  await expect(initLedger(dir, { logKey: signer })).rejects.toMatchObject({ code: "signer_failed" });
+  await initLedger(dir);
 });
 
 test("a module may give its key as a KMS does, and is never run to read a public key", async () => {
@@ -118,4 +124,59 @@ test("a module may give its key as a KMS does, and is never run to read a public
   expect(existsSync(join(cwd, "ran"))).toBe(false);
   save("newer.key", JSON.stringify({ counterfoil_key: 2 }));
   await expect(loadSigner(join(cwd, "newer.key"))).rejects.toMatchObject({ code: "unsupported_version" });
+});
+
+test("an outcome outlasts a moment's failure, and a folder takes only its own key", async () => {
+  const { remote, signer } = kms();
+  const work = await withGatewayFolder(ALLOW_ALL, { key: signer });
+  await expect(work.open({ signer: testKey("other") })).rejects.toThrow("is not the one in");
+  const gateway = await work.open({ signer });
+  const right = remote.answer;
+  const throttling = () => {
+    remote.answer = () => ((remote.answer = right), Promise.reject(new Error("account 1234 is throttled")));
+    return "done";
+  };
+  expect(await gateway.guard("tool", throttling)({})).toBe("done");
+  expect([gistOf(await work.journal()), work.events]).toEqual([
+    ["allow", "success"],
+    expect.arrayContaining(["signer_failed"]),
+  ]);
+});
+
+test("a key that has fallen silent twice is not waited for by all who queued", async () => {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "performance"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const { remote, signer } = kms();
+  const [right, waiting] = [remote.answer, impatient(signer)];
+  const sign = () => waiting.sign(new Uint8Array());
+  remote.answer = () => new Promise(() => undefined);
+  for (let silences = 0; silences < 2; silences++)
+    await Promise.all([expect(sign()).rejects.toThrow("no answer"), vi.advanceTimersByTimeAsync(5000)]);
+  await expect(sign()).rejects.toThrow("stopped answering");
+  remote.answer = right;
+  await vi.advanceTimersByTimeAsync(5000);
+  expect(await sign()).toHaveLength(64);
+});
+
+test("tools may not touch the file that a gateway's key is in, and a reference never leads to another", async () => {
+  const { cwd, save } = workIn();
+  const [file, loop] = [join(cwd, "outside.key"), join(cwd, "loop.key")];
+  await createKeyFile(file);
+  const gateway = await (await withGatewayFolder({ permissions: { allow: ["Read"] } }, { key: file })).open();
+  expect(await gateway.authorize({ tool: "Read", args: { file_path: file } })).toMatchObject({
+    code: "protected",
+  });
+
+  save("loop.key", JSON.stringify({ counterfoil_key: 1, public_key: held.key, file: "loop.key" }));
+  await expect((await loadSigner(loop)).sign(new Uint8Array())).rejects.toThrow("only another reference");
+});
+
+test("a pair of public keys with a damaged companion is not read as one key", async () => {
+  const { cwd, save } = workIn();
+  const pem = createPublicKey({ key: { kty: "OKP", crv: "Ed25519", x: held.key }, format: "jwk" }).export({
+    type: "spki",
+    format: "pem",
+  });
+  save("pair.pem", `${String(pem)}-----BEGIN PUBLIC KEY-----\nAAAA\n-----END PUBLIC KEY-----\n`);
+  await expect(loadPublicKeys(join(cwd, "pair.pem"))).rejects.toThrow("several keys");
 });

@@ -515,7 +515,7 @@ describe("when it cannot record", () => {
     const calls = Promise.allSettled([gateway.authorize({ tool: "a" }), gateway.authorize({ tool: "b" })]);
     await vi.advanceTimersByTimeAsync(5000).finally(() => vi.useRealTimers());
     expect(await calls).toMatchObject([
-      { reason: { message: has("no answer in 5000 ms") } },
+      { reason: { cause: { message: has("no answer in 5000 ms") } } },
       { value: { decision: "allow" } },
     ]);
   });

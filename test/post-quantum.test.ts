@@ -166,10 +166,8 @@ describe("a companion", () => {
     expect(await outcomeOf({ payload, signature: { alg: "EdDSA", kid: "kid", sig: outer } })).toBe("logged");
   });
 
-  test("it can be given to a key in use, is published with it, and can never be dropped or changed", async () => {
-    const { register, outcomeOf, get } = await ledgerWith(plain);
-    expect(await outcomeOf(await signReceipt(call("agent"), plain))).toBe("logged");
-    await register(hybrid);
+  test("it is published with its key, and can never be added later, dropped or changed", async () => {
+    const { register, outcomeOf, get } = await ledgerWith(hybrid);
     await register(plain, { agents: ["*"] });
     expect(await outcomeOf(await signReceipt(call("agent"), plain))).toBe("missing_companion");
     await register(quantum);
@@ -182,6 +180,7 @@ describe("a companion", () => {
       register({ ...classic, companion: plain }),
       register({ ...classic, companion }, { role: "admin", name: "root" }),
     ];
+    refused.push(register(classic).then(() => register({ ...classic, companion })));
     for (const each of refused) await expect(each).rejects.toMatchObject({ code: "control_conflict" });
   });
 });

@@ -88,7 +88,7 @@ export function addGatewayCommands(program: Command): void {
   inFolder("rotate", "change the gateway's key, running or stopped, and strand no receipt")
     .option("--admin-key <file>", "also register the new key and revoke the old one")
     .option("--key <file>", `the next key: ${OUTSIDE_KEY} (default: a new file)`)
-    .addOption(algorithmOption("the old key's").conflicts("key"))
+    .addOption(algorithmOption("the old key's"))
     .action(lazily(running, "rotate"));
   inFolder("status", "show undelivered and refused receipts, open requests, and policy versions").action(
     lazily(reading, "status"),

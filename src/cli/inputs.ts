@@ -29,6 +29,11 @@ export async function readValue(option: string, argument: string): Promise<Json>
 
 /** A KEY argument: the key itself, or a file. */
 export async function readKeys(argument: string): Promise<PinnedKey[]> {
+  if (argument.startsWith("ML-DSA-65:"))
+    throw new CounterfoilError(
+      "usage",
+      'that is only a key\'s thumbprint; "counterfoil key list --json" has the key',
+    );
   const key = parseKey(argument);
   return key ? [key] : loadPublicKeys(argument, askPassphrase);
 }

@@ -2,12 +2,12 @@ import { setMaxListeners } from "node:events";
 import { unwatchFile, watchFile } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { LedgerClient } from "../client/client.js";
-import type { Signer } from "../crypto/index.js";
-import { messageOf } from "../errors.js";
+import { isInProcess, type Signer } from "../crypto/index.js";
+import { CounterfoilError, messageOf } from "../errors.js";
 import { signerOf } from "../keyfile/keys.js";
-import { impatient, trySigning } from "../keyfile/outside.js";
+import { impatient, tried } from "../keyfile/outside.js";
 import { signKeyToken } from "../receipt/key-token.js";
-import { describeKey, keyOf } from "../receipt/keys.js";
+import { describeKey, formatKey, keyOf } from "../receipt/keys.js";
 import { type LevelStore, openLevelStore } from "../store/level.js";
 import { InUse } from "../store/level-database.js";
 import type { GatewayFolder } from "./folder.js";
@@ -47,6 +47,13 @@ export function openStore({ paths }: GatewayFolder): Promise<LevelStore> {
   return openLevelStore(paths.data, { vet: (found) => new Rows(found).get(HEAD) });
 }
 
+/** A folder that was made for a key elsewhere takes no other, nor that one without its companion. */
+async function checkGiven(signer: Signer, path: string): Promise<void> {
+  const own = await signerOf(path).catch(() => undefined);
+  if (own && !isInProcess(own) && formatKey(keyOf(own)) !== formatKey(keyOf(signer)))
+    throw new CounterfoilError("usage", `the signer's key is not the one in ${path}`);
+}
+
 /** Undefined while a gateway is running on it. */
 export function openStoreIfFree(folder: GatewayFolder): Promise<LevelStore | undefined> {
   return openStore(folder).catch((error: unknown) => {
@@ -66,7 +73,8 @@ export async function openBooks(
   const state = new State(store);
   try {
     const signer = impatient(await signerOf(options.signer ?? paths.key));
-    const journal = new Journal({ origin, signer, now, onAppend: () => outbox.wake() });
+    if (options.signer) await checkGiven(signer, paths.key);
+    const journal = new Journal({ origin, signer, now, onNotice, onAppend: () => outbox.wake() });
     const closing = new AbortController();
     setMaxListeners(0, closing.signal);
     const ledger = new LedgerClient({
@@ -83,27 +91,30 @@ export async function openBooks(
     outbox.wake();
 
     // A rotation replaces the file while the gateway runs.
+    let retry: NodeJS.Timeout | undefined;
     function takeUpKey(): void {
+      clearTimeout(retry);
       signerOf(paths.key)
-        .then(impatient)
-        .then(async (next) => {
-          await trySigning(next);
-          await state.transact((rows) => journal.signWith(rows, next));
-        })
+        .then(tried)
+        .then((next) => state.transact((rows) => journal.signWith(rows, next)))
         .then(
           () =>
             onNotice(`signing with the key ${describeKey(keyOf(journal.signer).publicKey)}`, "key_changed"),
-          (error: unknown) =>
+          (error: unknown) => {
+            if (closing.signal.aborted) return;
             onNotice(
               `the key file changed, and the old key still signs: ${messageOf(error)}`,
               "upkeep_failed",
-            ),
+            );
+            retry = setTimeout(takeUpKey, 5000).unref();
+          },
         );
     }
     if (!options.signer) watchFile(paths.key, { interval: 250, persistent: false }, takeUpKey);
 
     async function close(): Promise<void> {
       unwatchFile(paths.key, takeUpKey);
+      clearTimeout(retry);
       await Promise.race([
         outbox.flush().catch(() => undefined),
         sleep(LAST_DELIVERY_MS, undefined, { ref: false }),

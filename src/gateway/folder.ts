@@ -9,7 +9,8 @@ import { randomBytes } from "../crypto/index.js";
 import { CounterfoilError, present, within } from "../errors.js";
 import { createFile, readText, syncFolder } from "../keyfile/files.js";
 import { checkFolder, markFolder } from "../keyfile/format.js";
-import { createKeyFile, type GivenKey, referTo, signerOf } from "../keyfile/keys.js";
+import { createKeyFile, type GivenKey, holderOf, referTo, signerOf } from "../keyfile/keys.js";
+import { tried } from "../keyfile/outside.js";
 import type { KeyKind } from "../keyfile/pem.js";
 import { pathsIn } from "../ledger/paths.js";
 import type { FactFunctions } from "../policy/facts.js";
@@ -97,7 +98,7 @@ export async function createFolder(dir: string, options: NewGateway): Promise<Ke
   };
   const settings = shaped(Settings, given, "the gateway's settings", "usage");
 
-  const held = options.key === undefined ? undefined : await signerOf(options.key);
+  const held = options.key === undefined ? undefined : await tried(await signerOf(options.key));
 
   const paths = gatewayPaths(dir);
   await mkdir(dir, { recursive: true });
@@ -139,13 +140,23 @@ export async function readFolder(given: string): Promise<GatewayFolder> {
   return { dir, paths, settings, trust, origin };
 }
 
-export function loadPolicyOf({ dir, settings }: GatewayFolder, functions?: FactFunctions): Promise<Policy> {
+export async function loadPolicyOf(
+  { dir, settings, paths }: GatewayFolder,
+  functions?: FactFunctions,
+): Promise<Policy> {
   const { policy, managed_policy: managed, protected_folders: folders } = settings;
+  // Whoever could write the module that signs would run as the gateway.
+  const keyFiles = await Promise.all(
+    [paths.key, paths.nextKey].map((path) => holderOf(path).catch(() => undefined)),
+  );
+  const outside = keyFiles
+    .filter((file) => file !== undefined)
+    .filter((file) => dirname(file) !== paths.secrets);
   return Policy.load({
     file: resolve(dir, policy),
     managed: managed && resolve(dir, managed),
     functions,
-    protectedFolders: [dir, ...folders.map((each) => resolve(dir, each))],
+    protectedFolders: [dir, ...outside, ...folders.map((each) => resolve(dir, each))],
   });
 }
 

@@ -20,6 +20,7 @@ import {
   RECEIPTS,
   SIGNING_KEY,
 } from "./layout.js";
+import type { OnNotice } from "./notices.js";
 import type { Transaction } from "./state.js";
 
 export function newId(): string {
@@ -56,6 +57,7 @@ interface JournalOptions {
   origin: string;
   signer: Signer;
   now: () => number;
+  onNotice: OnNotice;
   /** Called within the step, so before the receipt is committed. */
   onAppend: () => void;
 }
@@ -156,7 +158,9 @@ export class Journal {
       timestamp: timestamp(details?.time ?? this.#options.now()),
     };
     const receipt = await signPlain(all, this.#signer).catch((cause: unknown) => {
-      throw new CounterfoilError("halted", `the gateway cannot sign: ${messageOf(cause)}`, { cause });
+      // The agent is told of this, and a KMS's own words may name accounts and secrets.
+      this.#options.onNotice(`the gateway cannot sign: ${messageOf(cause)}`, "signer_failed");
+      throw new CounterfoilError("halted", "the gateway cannot sign; its log says why", { cause });
     });
     const hash = digestOf(receipt);
     this.#place(transaction, number, receipt, fields.conversation_id);

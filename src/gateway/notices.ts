@@ -7,6 +7,7 @@ export const GATEWAY_NOTICE_LEVELS = {
   receipt_finding: "warn",
   outcome_unknown: "warn",
   key_changed: "info",
+  signer_failed: "error",
   upkeep_failed: "error",
 } as const;
 

@@ -1,4 +1,5 @@
 import { Outcome, type Release } from "../client/gateway-api.js";
+import { pause } from "../client/http.js";
 import { CounterfoilError, quote } from "../errors.js";
 import { inspect } from "../permissions/index.js";
 import type { Policy } from "../policy/policy.js";
@@ -41,20 +42,32 @@ export async function recordOutcome(
     ? trippedGround(tripped)
     : await policy.withholding([...checks, ...more], ran, { outcome, result }, opaque);
 
-  const receipt = await state.transact(async (rows) => {
-    const call = await runningCall(rows, id);
-    if (call.hash !== hash)
-      throw new CounterfoilError("not_found", `another call has taken the id ${quote(id)}`);
-    rows.delete((call.unknown === undefined ? RUNNING : LAPSED)(id));
-    return journal.outcome(rows, call, {
-      outcome,
-      result,
-      context,
-      withheld,
-      changed,
-      corrects: call.unknown,
+  const record = () =>
+    state.transact(async (rows) => {
+      const call = await runningCall(rows, id);
+      if (call.hash !== hash)
+        throw new CounterfoilError("not_found", `another call has taken the id ${quote(id)}`);
+      rows.delete((call.unknown === undefined ? RUNNING : LAPSED)(id));
+      return journal.outcome(rows, call, {
+        outcome,
+        result,
+        context,
+        withheld,
+        changed,
+        corrects: call.unknown,
+      });
     });
-  });
+  // The tool has run, and a KMS that is throttled for a moment must not cost its outcome.
+  let recording = record();
+  for (const wait of [100, 500, 2000]) {
+    recording = recording.catch(async (error: unknown) => {
+      const { cause } = error as Error;
+      if (!(cause instanceof CounterfoilError && cause.code === "signer_failed")) throw error;
+      await pause(wait);
+      return record();
+    });
+  }
+  const receipt = await recording;
   return withheld
     ? { receipt, withheld: { code: withheld.code, rule: withheld.rule, reason: withheld.reason } }
     : { receipt };

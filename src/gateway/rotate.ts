@@ -3,7 +3,7 @@ import { rename, rm } from "node:fs/promises";
 import { LedgerClient } from "../client/client.js";
 import { poll } from "../client/http.js";
 import { isInProcess, type Signer } from "../crypto/index.js";
-import { CounterfoilError, present } from "../errors.js";
+import { CounterfoilError, present, quote } from "../errors.js";
 import { readIfThere, replaceFile, syncFolder } from "../keyfile/files.js";
 import { createKeyFile, kindOf, loadSigner, referTo } from "../keyfile/keys.js";
 import { trySigning } from "../keyfile/outside.js";
@@ -50,6 +50,11 @@ export async function rotate(folder: GatewayFolder, admin?: Signer, wanted: Next
   if (!isSwitched) await drain(folder, oldKey);
   const keys = (await keysSeenBy(folder, admin ?? next)) ?? (await keysSeenBy(folder, current)) ?? [];
   const [old, added] = [oldKey, newKey].map((key) => keys.find(({ publicKey }) => publicKey === key));
+  const unfit = added && !isSwitched ? faultOf(added, old, next) : undefined;
+  if (unfit !== undefined) {
+    await rm(paths.nextKey);
+    throw new CounterfoilError("usage", `the next key ${unfit}; the old one still signs. Rotate to another`);
+  }
   const rotation = { name: old?.name ?? added?.name, newKey: whole, oldKey, setAside: 0 };
   const ledger = clientOf(folder);
 
@@ -115,6 +120,16 @@ function clientOf({ settings: { url }, trust }: GatewayFolder, token?: () => Pro
   return new LedgerClient({ url, trust, token, retryMs: 2000 });
 }
 
+/** A registered key that could not take over. Receipts that it signed would be refused for good, or leave the chain. */
+function faultOf(added: KeyStanding, old: KeyStanding | undefined, next: Signer): string | undefined {
+  if (added.revokedAt !== undefined) return `was revoked at entry ${added.revokedAt}`;
+  if (added.role !== "gateway" || added.name !== (old ?? added).name)
+    return `is registered as the ${added.role} ${quote(added.name)}`;
+  return added.companion === keyOf(next).companion
+    ? undefined
+    : "is registered with another companion, or with none";
+}
+
 function idOf(signer: Signer): string {
   return keyOf(signer).publicKey;
 }
@@ -127,6 +142,12 @@ async function nextKeyOf(
   const given = key === undefined ? undefined : await loadSigner(key);
   if (given && idOf(given) === idOf(current))
     throw new CounterfoilError("usage", `${key} is the key that signs now`);
+  if (given && kindOf(given) !== (algorithm ?? kindOf(current)))
+    throw new CounterfoilError(
+      "usage",
+      `${key} is a key of another algorithm; if you mean that, add --algorithm ${kindOf(given)}`,
+    );
+  if (given) await trySigning(given);
   if (!existsSync(paths.nextKey)) {
     if (given) await referTo(paths.nextKey, present(key), given);
     else if (algorithm ?? isInProcess(current))

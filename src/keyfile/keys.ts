@@ -8,6 +8,7 @@ import { parseJsonText } from "../receipt/json.js";
 import {
   formatKey,
   KEY_FORMS,
+  type Key,
   keyOf,
   parseKey,
   parseSshKey,
@@ -52,9 +53,16 @@ export function signerOf(key: GivenKey): Promise<Signer> {
   return typeof key === "string" ? loadSigner(key) : Promise.resolve(readSigner(key, "the signer"));
 }
 
+/** The file that really holds or reaches the key in `path`. Undefined if a program gives it. */
+export async function holderOf(path: string): Promise<string | undefined> {
+  const reference = isModule(path) ? undefined : referenceIn(await readText(path, "the private key"), path);
+  return reference ? reference.file : resolve(path);
+}
+
 /** Writes a file that says where a key is, and holds no secret. `signer` is what `signerOf` made of it. */
 export async function referTo(path: string, key: GivenKey, signer: Signer): Promise<void> {
-  const file = typeof key === "string" ? resolve(key) : undefined;
+  // Never to another reference, which could come to stand for this one.
+  const file = typeof key === "string" ? await holderOf(key) : undefined;
   const isInAgent = file !== undefined && parseSshKey(await readText(file, "the key")) !== undefined;
   const reference = { counterfoil_key: REFERENCE_VERSION, public_key: formatKey(keyOf(signer)), file };
   await createFile(
@@ -89,6 +97,12 @@ export async function loadPublicKeys(path: string, passphrase?: Passphrase): Pro
   if (keys) return keys;
   refuseOtherSsh(text, path);
   if (text.includes("PRIVATE KEY-----")) return [keyOf(await readPrivateKey(text, path, passphrase))];
+  // Node would read the first, and a companion would be dropped in silence.
+  if (text.split("-----BEGIN PUBLIC").length > 2)
+    throw new CounterfoilError(
+      "usage",
+      `${path} holds several keys, and not an Ed25519 key and then its companion`,
+    );
   const key = ed25519(path, `no public key as ${KEY_FORMS}`, () => createPublicKey(text));
   return [{ publicKey: present(key.export({ format: "jwk" }).x) }];
 }
@@ -109,19 +123,28 @@ function refuseOtherSsh(text: string, path: string): void {
     refuse("an SSH key, but not exactly one of the type ssh-ed25519");
 }
 
-function referredSigner(text: string, path: string): Signer | undefined {
+function referenceIn(text: string, path: string): (Key & { file: string | undefined }) | undefined {
   if (!/^\s*\{.*"counterfoil_key"/s.test(text)) return undefined;
   const value = within(path, () => parseJsonText(text), "usage") as Partial<v.InferOutput<typeof Reference>>;
   if (Number(value.counterfoil_key) > REFERENCE_VERSION)
     throw newerFormat(path, Number(value.counterfoil_key), REFERENCE_VERSION);
   const { public_key: stated, file } = shaped(Reference, value, path, "usage");
-  const { publicKey, companion } = present(parseKey(stated));
+  return { ...present(parseKey(stated)), file: file && resolve(path, "..", file) };
+}
+
+function referredSigner(text: string, path: string): Signer | undefined {
+  const reference = referenceIn(text, path);
+  if (!reference) return undefined;
+  const { publicKey, companion, file } = reference;
 
   let loaded: Signer | undefined;
   async function holder(): Promise<Signer> {
     if (file === undefined)
       throw new Error(`${path} stands for a key that only its own program can give, as "signer"`);
-    const signer = loaded ?? (await loadSigner(resolve(path, "..", file)));
+    if (loaded) return loaded;
+    if (file === resolve(path) || (await holderOf(file)) !== file)
+      throw new Error(`${file} is only another reference`);
+    const signer = await loadSigner(file);
     if (formatKey(keyOf(signer)) !== formatKey({ publicKey, companion }))
       throw new Error(`${file} now has another key than the one in ${path}`);
     return (loaded = signer);

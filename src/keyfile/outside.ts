@@ -42,18 +42,35 @@ export function readSigner(value: unknown, what: string): Signer {
     : { publicKey, sign: (message) => signer.sign(message), companion: second };
 }
 
+/** After two silences in a row it fails at once for a while, or each queued request would wait its own five seconds. */
 export function impatient(signer: Signer): Signer {
   const companion = signer.companion && impatient(signer.companion);
   if (isInProcess(signer)) return { ...signer, companion };
-  return {
-    publicKey: signer.publicKey,
-    sign: (message) => inTime(signer.sign(message), TIMEOUT_MS),
-    companion,
-  };
+  let [silences, restsUntil] = [0, 0];
+  async function sign(message: Uint8Array): Promise<Uint8Array> {
+    if (performance.now() < restsUntil) throw new Error("it has stopped answering");
+    try {
+      const signature = await inTime(signer.sign(message), TIMEOUT_MS);
+      silences = 0;
+      return signature;
+    } catch (error) {
+      if (error instanceof CounterfoilError && error.code === "timed_out" && ++silences >= 2)
+        restsUntil = performance.now() + TIMEOUT_MS;
+      throw error;
+    }
+  }
+  return { publicKey: signer.publicKey, sign, companion };
 }
 
 /** Finds out now, and not at the first call, that a key's holder will not sign. The message means nothing else. */
 export async function trySigning(signer: Signer): Promise<void> {
   await signWith(signer, utf8("counterfoil key check v1\n"));
   if (signer.companion) await trySigning(signer.companion);
+}
+
+/** A signer for a server, which has just shown that it works. */
+export async function tried(given: Signer): Promise<Signer> {
+  const signer = impatient(given);
+  await trySigning(signer);
+  return signer;
 }

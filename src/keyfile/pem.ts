@@ -60,7 +60,10 @@ async function privateKeyOf(text: string, path: string, passphrase?: Passphrase)
     );
   }
   if (passphrase === undefined)
-    throw new CounterfoilError("usage", `${path} is encrypted, and needs its passphrase`);
+    throw new CounterfoilError(
+      "usage",
+      `${path} is encrypted, and needs its passphrase, which a server cannot ask for`,
+    );
   const secret = typeof passphrase === "string" ? passphrase : await passphrase();
   return ed25519(path, "an encrypted key that this passphrase does not open", () =>
     node.createPrivateKey({ key: text, passphrase: secret }),

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { mkdir } from "node:fs/promises";
+import { mkdir, rm } from "node:fs/promises";
 import { dirname } from "node:path";
 import { ED25519, formatVerifierKey, isKeyName, noteKey } from "../checkpoint/note.js";
 import { formatLogTrust } from "../checkpoint/trust.js";
@@ -8,7 +8,7 @@ import { randomBytes, type Signer } from "../crypto/index.js";
 import { CounterfoilError, present } from "../errors.js";
 import { createFile, readIfThere, syncFolder } from "../keyfile/files.js";
 import { createKeyFile, type GivenKey, kindOf, loadSigner, referTo, signerOf } from "../keyfile/keys.js";
-import { impatient, trySigning } from "../keyfile/outside.js";
+import { tried, trySigning } from "../keyfile/outside.js";
 import { type Change, LOG_FORMAT_VERSION, newReaderToken } from "../receipt/control.js";
 import type { Entry } from "../receipt/entry.js";
 import { signControl } from "../receipt/sign.js";
@@ -55,9 +55,17 @@ export async function initLedger(
     throw badFolder(`${taken} already exists, and init replaces nothing; use another --dir`);
 
   const { key, entries, ...secrets } = await createSecrets(dir, origin, {}, given);
-  await createFile(paths.trust, formatLogTrust(key), 0o644);
-  const store = await createData(paths.data);
-  await Log.create({ ...secrets, store, now: Date.now }, origin, entries).finally(() => store.close());
+  try {
+    await createFile(paths.trust, formatLogTrust(key), 0o644);
+    const store = await createData(paths.data);
+    await Log.create({ ...secrets, store, now: Date.now }, origin, entries).finally(() => store.close());
+  } catch (error) {
+    // Nothing of it was shown to anyone, and all three were made just now.
+    await Promise.all(
+      [paths.data, paths.secrets, paths.trust].map((path) => rm(path, { recursive: true, force: true })),
+    );
+    throw error;
+  }
   await Promise.all([dir, dirname(dir)].map(syncFolder));
   return { origin, verifierKey: formatVerifierKey(key) };
 }
@@ -156,10 +164,9 @@ export function requireLedger(dir: string): Paths {
 export async function openParts(dir: string, given?: Signer): Promise<LedgerParts> {
   const paths = pathsIn(dir);
   const own = await loadSigner(paths.logKey);
-  const signer = impatient(given ? await signerOf(given) : own);
+  const signer = await tried(given ? await signerOf(given) : own);
   if (!equalBytes(signer.publicKey, own.publicKey))
     throw new CounterfoilError("usage", `the signer's key is not the one in ${paths.logKey}`);
-  await trySigning(signer);
   const record = lastCheckpointAt(paths.lastCheckpoint, signer.publicKey);
   const vet = async (found: Reads) => readHead(found, signer.publicKey, (await record.read()).largest);
   return { paths, signer, record, store: await openLevelStore(paths.data, { vet }), now: Date.now };

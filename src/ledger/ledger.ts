@@ -2,6 +2,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { ED25519, noteKey } from "../checkpoint/note.js";
 import { awaitedLater, CounterfoilError, present } from "../errors.js";
+import { trySigning } from "../keyfile/outside.js";
 import type { Proof } from "../merkle/verify.js";
 import { CheckPool, slicesOf } from "../pool/pool.js";
 import { LARGE_ENTRY_BYTES } from "../receipt/entry.js";
@@ -99,6 +100,7 @@ export class Ledger {
     this.#witnessing = witnessing;
     upkeep.start(async () => {
       await this.#appends.settled();
+      await trySigning(parts.signer);
       await log.reopen();
       // The threads may know keys that the failed commit added.
       await this.#closePools();

@@ -72,8 +72,11 @@ export class Upkeep {
   writeFailed(cause: unknown): void {
     if (this.distrust(cause) || this.halt) return;
     this.failures++;
-    const message = `the ledger has stopped writing until its store is reopened, after this failure: ${messageOf(cause)}`;
-    this.#paused = new CounterfoilError("halted", message, { cause });
+    const isKey = cause instanceof CounterfoilError && cause.code === "signer_failed";
+    const state = `the ledger has stopped writing until ${isKey ? "its key signs again" : "its store is reopened"}`;
+    const message = `${state}, after this failure: ${messageOf(cause)}`;
+    // Anyone is told of a halt, and a KMS's own words may name accounts and secrets.
+    this.#paused = new CounterfoilError("halted", isKey ? state : message, { cause });
     this.#parts.onNotice(message, "write_failed");
     this.#recovering = this.#recover();
   }

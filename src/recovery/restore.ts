@@ -1,14 +1,14 @@
 import { existsSync, lstatSync } from "node:fs";
 import { mkdir, readFile, rename, rm } from "node:fs/promises";
-import { basename, dirname, join } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { openSignedHead, type SignedHead } from "../checkpoint/checkpoint.js";
 import { ED25519, noteKey } from "../checkpoint/note.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { equalBytes, hex, utf8 } from "../crypto/bytes.js";
-import { randomBytes } from "../crypto/index.js";
+import { isInProcess, randomBytes } from "../crypto/index.js";
 import { CounterfoilError, messageOf, within } from "../errors.js";
 import { createFile, syncFolder, unusedPath } from "../keyfile/files.js";
-import { loadSigner } from "../keyfile/keys.js";
+import { type GivenKey, holderOf, loadSigner } from "../keyfile/keys.js";
 import { checkOrigin, createData, type GivenKeys, MAX_ORIGIN_BYTES } from "../ledger/folder.js";
 import { type Paths, pathsIn } from "../ledger/paths.js";
 import { checkBackup, type Copy, type OnProgress } from "./backup-file.js";
@@ -52,6 +52,7 @@ export async function restore(backup: Copy, dir: string, options: RestoreOptions
   const { last, doubt } = await judge(paths, head);
   const reason =
     doubt ?? ((options.origin ?? head.origin) === head.origin ? undefined : "you named another origin");
+  if (reason !== undefined) await checkCustody(paths, options.logKey);
   await checkBackup(backup);
   const onProgress = (done: number) => options.onProgress(Math.min(done, head.size), head.size);
 
@@ -88,6 +89,22 @@ export async function restore(backup: Copy, dir: string, options: RestoreOptions
   } finally {
     await rm(paths.restoring, { recursive: true, force: true });
     await Promise.all([dir, dirname(dir)].map(syncFolder));
+  }
+}
+
+/** A successor's key must not come to lie in the folder unasked, nor be one that is about to be moved aside. */
+async function checkCustody(paths: Paths, logKey: GivenKey | undefined): Promise<void> {
+  const holder = typeof logKey === "string" ? await holderOf(logKey) : undefined;
+  if (holder !== undefined && dirname(holder) === resolve(paths.secrets))
+    throw new CounterfoilError(
+      "usage",
+      `--log-key must be outside ${paths.secrets}, whose keys a successor retires`,
+    );
+  if (logKey === undefined && existsSync(paths.logKey) && !isInProcess(await loadSigner(paths.logKey))) {
+    throw new CounterfoilError(
+      "usage",
+      `this takes a successor log, and the old one's key is held elsewhere; name the new one's with --log-key, or move ${paths.logKey} aside to have a file made`,
+    );
   }
 }
 

@@ -33,7 +33,7 @@ export interface Tenure extends Grant {
 }
 
 interface KeyRecord {
-  /** Oldest first. Adding a key again changes its agents or window, or gives it a companion. */
+  /** Oldest first. Adding a key again changes its agents or window, and nothing else. */
   readonly grants: Grant[];
   revokedAt?: number;
 }
@@ -173,8 +173,9 @@ function checkAlgorithms(
   if (companion === undefined) return;
   if (actual !== "Ed25519" || algorithmOfKey(companion) !== "ML-DSA-65" || role === "admin")
     throw conflict("a companion is an ML-DSA-65 key, beside a gateway's or an approver's Ed25519 key");
-  if ((earlier?.companion ?? companion) !== companion)
-    throw conflict("a key's companion is permanent; register a new pair");
+  // What the key has signed alone, and not yet sent, could never be logged.
+  if (earlier && earlier.companion !== companion)
+    throw conflict("a key keeps the companion that it was registered with, or none; register a new pair");
 }
 
 /** The control entries, in log order, that establish a grant. */

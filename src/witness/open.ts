@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { equalBytes } from "../crypto/bytes.js";
 import { CounterfoilError } from "../errors.js";
 import { loadSigner } from "../keyfile/keys.js";
+import { tried } from "../keyfile/outside.js";
 import { openLevelStore } from "../store/level.js";
 import { Evidence, type Refusal } from "./evidence.js";
 import { WitnessFolder } from "./folder.js";
@@ -40,7 +41,7 @@ export async function openWitness(dir: string, options: WitnessOptions = {}): Pr
       "usage",
       `the witness in ${dir} is named ${key.name}; another name needs another folder`,
     );
-  const signer = await loadSigner(paths.privateKey);
+  const signer = await tried(await loadSigner(paths.privateKey));
   if (!equalBytes(signer.publicKey, key.publicKey))
     throw new CounterfoilError("bad_folder", `${paths.privateKey} is not the key of ${paths.verifierKey}`);
 

@@ -3,6 +3,7 @@
 import { spawn } from "node:child_process";
 import { existsSync, readFileSync, renameSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { connectGateway } from "../../src/index.js";
 import { CLI, run, serveIn, startIn } from "../support/cli.js";
@@ -70,8 +71,18 @@ test("the log's, the admin's, the gateway's and an approver's keys stay in ssh-a
     stderr: has("name the next with --key"),
   });
   await ok("gateway rotate --admin-key admin.pub --key two.pub");
+  const unfit = {
+    "one.pub": "was revoked",
+    "admin.pub": "registered as the admin",
+    "carol.pub": "as the approver",
+  };
+  for (const [file, message] of Object.entries(unfit))
+    expect(await cli(`gateway rotate --admin-key admin.pub --key ${file}`)).toMatchObject({
+      code: 2,
+      stderr: has(message),
+    });
   await ssh("ssh-add", "-d", "one.pub", "two.pub");
-  await expect(look({})).rejects.toThrow("ssh-agent refused");
+  await expect(look({})).rejects.toThrow("the gateway cannot sign; its log says why");
   await ssh("ssh-add", "two");
   await look({});
 
@@ -80,6 +91,9 @@ test("the log's, the admin's, the gateway's and an approver's keys stay in ssh-a
   await ssh("ssh-add", "-d", "log.pub");
   await look({});
   await until(async () => expect((await fetch(`${ledger.url}/readyz`)).status).toBe(503));
+  await sleep(1500);
+  const unready = await fetch(`${ledger.url}/readyz`);
+  expect([unready.status, await unready.text()]).toEqual([503, has(/until its key signs again"/)]);
   await ssh("ssh-add", "log");
   await until(async () => expect(await ok("gateway status")).toContain(" 0 undelivered"));
   expect(await ok("audit")).toContain("SOUND");
@@ -116,6 +130,14 @@ test("the documented module signs for a ledger, and for its successor", async ()
   renameSync(join(cwd, "inside-kms.key"), join(cwd, "retired.key"));
   await ok("keygen inside-kms.key");
   expect(await cli("serve --port 0")).toMatchObject({ code: 2, stderr: has("now has another key") });
+  renameSync(join(cwd, "ledger/data"), join(cwd, "lost"));
+  expect(await cli("restore backup.gz --origin next.example")).toMatchObject({
+    code: 2,
+    stderr: has("name the new one's with --log-key"),
+  });
+  expect(
+    await cli("restore backup.gz --origin next.example --log-key ledger/secrets/admin.key"),
+  ).toMatchObject({ code: 2, stderr: has("must be outside") });
   await ok("restore backup.gz --dir next --log-key kms.mjs --trust ledger/trust.policy");
   expect(readFileSync(join(cwd, "next/secrets/log.key"), "utf8")).toContain("kms.mjs");
   await serveIn(cwd, ["--port", "0", "--dir", "next"]);
@@ -138,6 +160,11 @@ test("a gateway moves to two signatures and then to ML-DSA alone, in one chain",
     await ok(`approve ${request} --yes --url ${approvers} --key carol.key`);
     expect(await refund.resume(request)).toBe(2);
   }
+  await ok("keygen weak.key");
+  expect(await cli("gateway rotate --key weak.key")).toMatchObject({
+    code: 2,
+    stderr: has("add --algorithm Ed25519"),
+  });
   await until(async () => expect(await ok("gateway status")).toContain(" 0 undelivered"));
   const keys = await ok("key list");
   expect([keys.match(/\+ML-DSA-65/g)?.length, keys.match(/ML-DSA-65:/g)?.length]).toEqual([3, 1]);
