@@ -249,6 +249,8 @@ test("retention that was cut short is finished at the next start, and never stop
   const fault = failing("saved");
   let gateway = await work.open({ wrap: fault.wrap });
   await gateway.guard("tool", () => 1)({ text: secret("old") });
+  // The sweep that opening began must end first, or it would be the one to meet the fault.
+  await gateway.sweep();
   work.clock.ahead = 2 * DAY_MS;
   fault.prefix = "details/";
   await expect(gateway.sweep()).rejects.toMatchObject({ code: "halted" });
