@@ -54,7 +54,7 @@ test("it gives the command line's verdict, in the same words, on every kind of f
   save("cut.json", read("one.json").slice(0, -40));
   save("windows.json", `\ufeff${read("one.json").replaceAll("\n", "\r\n")}`);
   save("utf16.json", Buffer.from(`\ufeff${read("one.json")}`, "utf16le"));
-  save("newer.json", read("one.json").replace('"version":1', '"version":2'));
+  save("newer.json", read("one.json").replace('"version":1', '"version":3'));
   save("empty.json", "");
   save("chain.jsonl", jsonLines(chain));
   save("gap.jsonl", jsonLines(chain.toSpliced(1, 1)));
