@@ -184,8 +184,13 @@ export function awaitedLater<T>(promise: Promise<T>): Promise<T> {
   return promise;
 }
 
+/** As Node and LevelDB name a failure, such as "ENOENT". */
+export function codeOf(error: unknown): string | undefined {
+  return (error as { code?: string }).code;
+}
+
 /** For `catch`: a file that is not there gives undefined. */
 export function ifGone(error: unknown): undefined {
-  if ((error as { code?: string }).code === "ENOENT") return undefined;
+  if (codeOf(error) === "ENOENT") return undefined;
   throw error;
 }

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { link, rm } from "node:fs/promises";
 import * as v from "valibot";
 import { pause } from "../client/http.js";
-import { CounterfoilError, messageOf, present, within } from "../errors.js";
+import { codeOf, CounterfoilError, messageOf, present, within } from "../errors.js";
 import { createFile, readIfThere, syncFolder } from "../keyfile/files.js";
 import { loadSigner } from "../keyfile/keys.js";
 import { trySigning } from "../keyfile/outside.js";
@@ -124,7 +124,7 @@ async function fulfil({ folder: { paths }, finishOrder }: Eraser, order: Order):
     link(draft, paths.erasure).then(
       () => true,
       (error: unknown) => {
-        if ((error as { code?: string }).code === "EEXIST") return false;
+        if (codeOf(error) === "EEXIST") return false;
         throw error;
       },
     );

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { STATUS_CODES } from "node:http";
 import { type AddressInfo, BlockList, isIPv6, Server, type Socket } from "node:net";
 import fastify, { type FastifyInstance, type FastifyServerOptions } from "fastify";
-import { CounterfoilError, type Failure, messageOf } from "../errors.js";
+import { codeOf, CounterfoilError, type Failure, messageOf } from "../errors.js";
 import { statusOf } from "./errors.js";
 
 const HEADERS_MS = 10_000;
@@ -112,7 +112,7 @@ export async function listen(
 
 /** A machine need not have both IPv4 and IPv6. */
 function ifAbsent(error: unknown): void {
-  if (!["EADDRNOTAVAIL", "EAFNOSUPPORT"].includes((error as { code?: string }).code ?? "")) throw error;
+  if (!["EADDRNOTAVAIL", "EAFNOSUPPORT"].includes(codeOf(error) ?? "")) throw error;
 }
 
 const UNREADABLE: Record<string, Failure> = {

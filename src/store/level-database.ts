@@ -1,7 +1,7 @@
 import { existsSync, realpathSync } from "node:fs";
 import { join } from "node:path";
 import { Level } from "level";
-import { CounterfoilError, messageOf } from "../errors.js";
+import { codeOf, CounterfoilError, messageOf } from "../errors.js";
 import type { Reads } from "./store.js";
 
 export type Database = Level<Uint8Array, Uint8Array>;
@@ -66,8 +66,4 @@ function unreadable(cause: unknown): never {
   // Any other failure may pass, as a shortage of file descriptors does.
   const code = codeOf(cause) === "LEVEL_CORRUPTION" ? "damaged" : "internal";
   throw new CounterfoilError(code, `cannot read the database: ${messageOf(cause)}`, { cause });
-}
-
-function codeOf(error: unknown): string | undefined {
-  return (error as { code?: string }).code;
 }

@@ -2,7 +2,7 @@ import { readdir, readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import crc32c from "crc-32/crc32c.js";
 import { uncompress } from "snappyjs";
-import { CounterfoilError, ifGone, rethrowIfBug } from "../errors.js";
+import { codeOf, CounterfoilError, ifGone, rethrowIfBug } from "../errors.js";
 
 // LevelDB writes a checksum after each block of a table, but `level` never has it read them. A flipped bit then comes
 // back as data, or as a missing key, which no check of what was returned can notice. So they are read here.
@@ -24,7 +24,7 @@ interface Handle {
 export async function* checkTable(path: string): AsyncGenerator<void> {
   const damaged = (why: string) => new CounterfoilError("damaged", `${path} is damaged: ${why}`);
   const file = await readFile(path).catch((error: unknown) => {
-    if ((error as { code?: string }).code === "EIO") throw damaged("the disk cannot read it");
+    if (codeOf(error) === "EIO") throw damaged("the disk cannot read it");
     ifGone(error);
   });
   if (!file) return;

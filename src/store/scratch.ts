@@ -1,5 +1,5 @@
 import { Level } from "level";
-import { CounterfoilError, messageOf } from "../errors.js";
+import { codeOf, CounterfoilError, messageOf } from "../errors.js";
 
 // Maps too large for memory. Reads are synchronous, so that code written for a Map runs on them unchanged.
 
@@ -102,7 +102,7 @@ export class Scratch {
     });
     await db.open().catch((error: unknown) => {
       const { cause = error } = error as { cause?: unknown };
-      const isLocked = (cause as { code?: string }).code === "LEVEL_LOCKED";
+      const isLocked = codeOf(cause) === "LEVEL_LOCKED";
       const why = isLocked ? "another process is using it" : messageOf(cause);
       throw new CounterfoilError("bad_folder", `cannot open ${folder}: ${why}`, { cause });
     });

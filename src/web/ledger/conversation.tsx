@@ -1,9 +1,8 @@
 import { either } from "../language.js";
 import { Awaited, Empty } from "../parts.js";
 import { Text } from "../text.js";
-import { Export } from "./export.js";
+import { Listing } from "./listing.js";
 import { pageOf } from "./query.js";
-import { arrive, Pager } from "./search.js";
 import { useChecked } from "./session.js";
 import { Timeline } from "./timeline.js";
 
@@ -30,15 +29,9 @@ export function Conversation({ params }: { params: URLSearchParams }) {
             page.entries.length === 0 ? (
               <Empty title={t.none} />
             ) : (
-              <>
-                <Export query={query}>
-                  <h2 tabIndex={-1} ref={arrive}>
-                    {t.timeline}
-                  </h2>
-                </Export>
+              <Listing title={t.timeline} query={query} page={page} view="conversation" params={params}>
                 <Timeline entries={page.entries} />
-                <Pager page={page} view="conversation" params={params} />
-              </>
+              </Listing>
             )
           }
         </Awaited>

@@ -7,10 +7,10 @@ import { Awaited, Badge, Empty } from "../parts.js";
 import { DecisionBadge, Sentence } from "../sentence.js";
 import { Text, Time } from "../text.js";
 import { common } from "../words.js";
-import { Export } from "./export.js";
 import { Filters } from "./filters.js";
-import { type Page, pageOf, queryOf } from "./query.js";
-import { conversationLink, entryLink, linkTo } from "./routes.js";
+import { Listing } from "./listing.js";
+import { pageOf, queryOf } from "./query.js";
+import { conversationLink, entryLink } from "./routes.js";
 import { useChecked } from "./session.js";
 
 const t = {
@@ -27,12 +27,6 @@ const t = {
   conversation: either("Conversation", "Conversa"),
   findings: (total: number) =>
     either(counted(total, "finding", "findings"), counted(total, "achado", "achados")),
-  previous: either("Previous", "Anterior"),
-  next: either("Next", "Próxima"),
-  proved: either(
-    "This browser has checked each entry's signature and its place in the log. Only an audit shows that none was left out.",
-    "Este navegador verificou a assinatura de cada entrada e o seu lugar no log. Só uma auditoria mostra que nenhuma ficou de fora.",
-  ),
 };
 
 const brief = dates({ ...DAY, ...CLOCK, second: "2-digit" });
@@ -59,26 +53,15 @@ export function Search({ params }: { params: URLSearchParams }) {
             page.entries.length === 0 ? (
               <Empty title={t.none}>{t.noneWhy}</Empty>
             ) : (
-              <>
-                <Export query={query}>
-                  <h2 tabIndex={-1} ref={arrive}>
-                    {t.results}
-                  </h2>
-                </Export>
+              <Listing title={t.results} query={query} page={page} view="search" params={params}>
                 <Results entries={page.entries} />
-                <Pager page={page} view="search" params={params} />
-              </>
+              </Listing>
             )
           }
         </Awaited>
       </section>
     </>
   );
-}
-
-/** A search replaces the form and the pager, and the keyboard must not be left nowhere. */
-export function arrive(heading: HTMLElement | null): void {
-  if (document.activeElement === document.body) heading?.focus({ preventScroll: true });
 }
 
 function Jump() {
@@ -156,31 +139,4 @@ function Results({ entries }: { entries: Found[] }) {
 
 export function FindingsBadge({ findings }: Pick<Found, "findings">) {
   return findings.length === 0 ? null : <Badge tone="warn">{t.findings(findings.length)}</Badge>;
-}
-
-export function Pager({ page, view, params }: { page: Page; view: string; params: URLSearchParams }) {
-  const link = (side: "before" | "after", label: string) =>
-    page[side] !== undefined && (
-      <a
-        class="button"
-        href={linkTo(view, {
-          ...Object.fromEntries(params),
-          before: undefined,
-          after: undefined,
-          [side]: page[side],
-        })}
-        onClick={() => scrollTo(0, 0)}
-      >
-        {label}
-      </a>
-    );
-  return (
-    <div class="heading">
-      <p class="small">{t.proved}</p>
-      <div class="actions">
-        {link("before", t.previous)}
-        {link("after", t.next)}
-      </div>
-    </div>
-  );
 }
