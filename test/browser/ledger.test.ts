@@ -60,11 +60,14 @@ test("a reader pastes a token and pins a trust file, by keyboard, behind a path 
   await sees(page, "gateway called refund", "Signature verified", "Inclusion verified", "Not witnessed");
   expect(await page.evaluate(() => JSON.stringify(localStorage))).not.toContain(ledger.token);
 
+  // Early, since the browser starts to intercept choosers only a moment after it is asked to.
+  const chooser = page.waitForEvent("filechooser");
   await page.getByRole("link", { name: "Pin a trust file" }).press("Enter");
   await sees(page, "Not pinned");
   await page.keyboard.press("Tab");
-  const [chooser] = await Promise.all([page.waitForEvent("filechooser"), page.keyboard.press("Space")]);
-  await chooser.setFiles(ledger.paths.readerToken);
+  expect(await page.locator("input[type=file]:focus").count()).toBe(1);
+  await page.keyboard.press("Space");
+  await (await chooser).setFiles(ledger.paths.readerToken);
   await sees(page, "line 1 of the trust file", "Not pinned");
   await page.getByLabel("Choose a trust file").setInputFiles(ledger.paths.trust);
   await page.getByRole("button", { name: "Unpin" }).waitFor();
