@@ -4,7 +4,7 @@ const layers = [
   ["adapters"],
   ["server", "recovery"],
   ["gateway"],
-  ["ledger", "witness", "auditor", "policy"],
+  ["ledger", "witness", "auditor", "policy", "publish"],
   ["store", "keyfile", "pool", "permissions"],
   ["web"],
   ["client"],
@@ -29,7 +29,7 @@ export default {
           path: "^src/",
           pathNot: [
             inside([folder, ...layers.slice(i + 1).flat()]),
-            `^src/(errors|version${folder === "web" ? "|verify" : ""})\\.ts$`,
+            `^src/(errors|version${folder === "web" ? "|verify" : portable.includes(folder) ? "" : "|loopback"})\\.ts$`,
           ],
         },
       })),

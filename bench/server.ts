@@ -38,8 +38,8 @@ async function launch(words: string[]) {
 }
 
 /** A real `counterfoil serve` with default settings. */
-export async function serve(dir: string) {
-  const { child, banner } = await launch(["serve", "--dir", dir]);
+export async function serve(dir: string, ...flags: string[]) {
+  const { child, banner } = await launch(["serve", "--dir", dir, ...flags]);
   const { url } = banner;
   const client = new LedgerClient({ url, trust: readFileSync(pathsIn(dir).trust, "utf8") });
   return {

@@ -78,7 +78,7 @@ describe("POST /v1/receipts", () => {
     expect([again.status, await again.json()]).toEqual([200, { ...reply, duplicate: true }]);
     const stored = await body(api.EntryReply, get(`/v1/receipts/${digest(receipt)}`));
     expect(stored).toMatchObject({ index: 3, receipt_hash: digest(receipt), receipt, findings: [] });
-    expect(Math.abs(Date.parse(stored.logged_at) - Date.now())).toBeLessThan(60_000);
+    expect(Math.abs(Date.parse(stored.logged_at ?? "") - Date.now())).toBeLessThan(60_000);
     expect(await (await get("/v1/entries/3")).json()).toEqual(stored);
   });
 

@@ -9,7 +9,8 @@ import { serveStdio } from "../src/adapters/mcp/stdio.js";
 import { Upstream } from "../src/adapters/mcp/upstream.js";
 import type { JsonObject } from "../src/index.js";
 import { ALLOW_ALL, gistOf, withGateway } from "./support/gateway.js";
-import { freePort, serveHttp } from "./support/http.js";
+import { serveHttp } from "./support/http.js";
+import { freePort } from "./support/port.js";
 
 // The proxy between a client and a server that the test plays. test/peers has the real ones.
 

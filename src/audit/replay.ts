@@ -86,6 +86,23 @@ export async function* replay(options: Replay): AsyncGenerator<{ entries: Replay
   if (doubt) throw doubt;
 }
 
+/** Throws unless every hash tile over the entries from `first` on is the signed tree's. It reads no entry. */
+export async function checkHashes(
+  source: LogSource,
+  head: TreeHead,
+  first: number,
+  onProgress: (done: number, total: number) => void,
+): Promise<void> {
+  const tree = await ServedTree.open(source, head);
+  const step = BUNDLES_AHEAD * TILE_WIDTH;
+  for (let from = first - (first % TILE_WIDTH); from < head.size; from += step) {
+    const length = Math.ceil(Math.min(step, head.size - from) / TILE_WIDTH);
+    const paths = await Promise.all(Array.from({ length }, (_, i) => tree.path(from + i * TILE_WIDTH)));
+    for (const { fault } of paths) if (fault) throw fault;
+    onProgress(Math.min(from + step, head.size), head.size);
+  }
+}
+
 /** The checked form of the entry that the tile has at `index`. */
 function inTile(
   tile: Tile,

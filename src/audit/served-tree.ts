@@ -130,14 +130,16 @@ export class ServedTree {
   /** A log may drop a partial tile once the full one exists. */
   async #file(level: number | "entries", index: number, width: number) {
     for (const served of new Set([width, TILE_WIDTH])) {
-      const path = `tile/${level}/${tiles.formatTilePath({ index, width: served })}`;
+      const path = tiles.tileFile(level, { index, width: served });
       const bytes = await this.#source.read(path);
       if (bytes) return { bytes, served, path };
     }
-    const path = `tile/${level}/${tiles.formatTilePath({ index, width })}`;
+    const path = tiles.tileFile(level, { index, width });
+    const advice =
+      '. A copy has entries only if it was published with --entries; "audit --hashes-only" needs none';
     throw new CounterfoilError(
       "not_found",
-      `the log signed a tree of ${this.size} entries, but does not have its ${path}`,
+      `the log signed a tree of ${this.size} entries, but does not have its ${path}${level === "entries" ? advice : ""}`,
     );
   }
 }

@@ -1,4 +1,4 @@
-import { replay, type Replayed } from "../audit/replay.js";
+import { checkHashes, replay, type Replayed } from "../audit/replay.js";
 import { LogFault } from "../audit/served-tree.js";
 import { type Checkpoint, unverifiedHead } from "../checkpoint/checkpoint.js";
 import { base64 } from "../crypto/bytes.js";
@@ -32,6 +32,8 @@ interface Progress {
 
 export interface AuditOptions extends HeadOptions {
   scratch: Scratch;
+  /** It then checks the checkpoints and every hash tile, and reads no entry. */
+  hashesOnly?: boolean | undefined;
   /** With one, the entries that match are listed. */
   filter?: Filter | undefined;
   /** Sees each entry that passes the filter. */
@@ -54,6 +56,7 @@ export class Auditor {
   readonly #leafHashes: Table<string>;
   readonly #hasTerms: (facets: Facets) => boolean;
   #session: { registry: Registry; pool: CheckPool } | undefined;
+  #hashed = 0;
 
   constructor(options: AuditOptions) {
     const { scratch } = options;
@@ -104,6 +107,12 @@ export class Auditor {
     };
     const leafHashes = (tile: number) => base64.decode(this.#leafHashes.peek(tile) ?? "");
     const { head, doubt } = await this.heads.choose({ notes, replayed: start, leafHashes, keep }, waitMs);
+    if (this.#options.hashesOnly) {
+      if (doubt) throw doubt;
+      await checkHashes(source, head, this.#hashed, onProgress);
+      this.#hashed = head.size;
+      return head;
+    }
 
     if (progress.filter !== JSON.stringify(filter ?? null)) {
       await this.#clearLists();

@@ -1,4 +1,5 @@
 import type { Replayed } from "../audit/replay.js";
+import { UNKNOWN_TIME } from "../client/api.js";
 import { APPROVAL, DECISION } from "../receipt/claims.js";
 import type { Facets } from "../rules/filter.js";
 import { type Fact, known } from "../rules/rulebook.js";
@@ -59,7 +60,8 @@ export class Tallies {
   add({ index, hash, claims, signer, loggedAt }: Replayed, facets: Facets): void {
     const { type, time, decision, decisionRef } = claims;
     if (claims.control) return;
-    if (time !== undefined && loggedAt !== undefined) this.#addLag(index, loggedAt - time);
+    if (time !== undefined && loggedAt !== undefined && loggedAt !== UNKNOWN_TIME)
+      this.#addLag(index, loggedAt - time);
     if (type === APPROVAL) this.approvals.set(index, { index, hash, ...facets });
     if (signer.role !== "gateway") return;
 

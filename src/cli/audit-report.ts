@@ -5,7 +5,6 @@ import type { GatewayFileCheck } from "../auditor/gateway-files.js";
 import type { OwnFiles } from "../auditor/own-files.js";
 import type { RecordCheck } from "../auditor/records.js";
 import type { Checkpoint } from "../checkpoint/checkpoint.js";
-import { base64 } from "../crypto/bytes.js";
 import { count, type CounterfoilError, failureOf } from "../errors.js";
 import { formatTime } from "../receipt/time.js";
 import type { Filter } from "../rules/filter.js";
@@ -18,7 +17,7 @@ import {
 } from "./audit-sections.js";
 import { conflictAdvice } from "./conflict-file.js";
 import { describeFilter } from "./filters.js";
-import { describeFailure, EXIT, signingOf } from "./output.js";
+import { describeFailure, describeHead, EXIT, headOf, signingOf } from "./output.js";
 
 /** What was asked of an audit besides the log's soundness. */
 export interface Checks {
@@ -41,17 +40,10 @@ export interface Report {
 }
 
 export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, checks: Checks): Promise<Report> {
-  const claims = signingClaims(checkpoint);
-  const { listedFrom: from, heads } = auditor;
+  const claims = historyClaims(auditor, checkpoint);
+  const { listedFrom: from } = auditor;
   const established = [
     ...claims.established,
-    ...heads.views.flatMap(({ name, held, problem }) =>
-      held && !problem
-        ? [
-            `the witness ${name}, when asked, showed a tree of ${count(held.size, "entry", "entries")} of the same history${held.cosignedAt ? `, which it cosigned at ${formatTime(held.cosignedAt * 1000)}` : ""}`,
-          ]
-        : [],
-    ),
     ...(from > 0
       ? [`that tree extends the one of ${count(from, "entry", "entries")} that was audited before`]
       : []),
@@ -67,16 +59,57 @@ export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, check
       : ["that gateways logged all that they signed: --receipts compares their own files"]),
     ...(checks.records ? [] : ["that every action has a receipt: --records compares your own rows"]),
     ...claims.open,
-    ...heads.views.flatMap(({ name, problem }) =>
-      problem ? [`which history the witness ${name} holds now: ${problem}`] : [],
-    ),
-    "that this is the log's newest tree: --max-age shows that its witnesses lately knew no newer one",
     "when entries were logged: those times are the operator's word",
   ];
   const report = await reportOf(auditor, checkpoint, checks, [
     ...ownFileSections(checks),
     ...wholeLogSections(auditor),
   ]);
+  return stating(report, established, open);
+}
+
+/** Of a tree whose entries were not read. */
+export function hashesReport(auditor: Auditor, checkpoint: Checkpoint): Report {
+  const { established, open } = historyClaims(auditor, checkpoint);
+  const report: Report = {
+    exitCode: EXIT.done,
+    headline: `HASHES SOUND ${describeHead(checkpoint)}, none of them read`,
+    data: { ...treeData(auditor, checkpoint), hashes_only: true },
+    sections: [],
+    statements: [],
+    checkpoints: [checkpoint.note],
+  };
+  return stating(
+    report,
+    [...established, "every hash tile is that tree's, so a proof can be made from them for any entry in it"],
+    ["anything about the entries: that they exist, are signed, or are in order", ...open],
+  );
+}
+
+function historyClaims({ heads: { views } }: Auditor, checkpoint: Checkpoint) {
+  const { established, open } = signingClaims(checkpoint);
+  return {
+    established: [
+      ...established,
+      ...views.flatMap(({ name, held, problem }) =>
+        held && !problem
+          ? [
+              `the witness ${name}, when asked, showed a tree of ${count(held.size, "entry", "entries")} of the same history${held.cosignedAt ? `, which it cosigned at ${formatTime(held.cosignedAt * 1000)}` : ""}`,
+            ]
+          : [],
+      ),
+    ],
+    open: [
+      ...open,
+      ...views.flatMap(({ name, problem }) =>
+        problem ? [`which history the witness ${name} holds now: ${problem}`] : [],
+      ),
+      "that this is the log's newest tree: --max-age shows that its witnesses lately knew no newer one",
+    ],
+  };
+}
+
+function stating(report: Report, established: string[], open: string[]): Report {
   return {
     ...report,
     data: { ...report.data, established, not_established: open },
@@ -84,6 +117,17 @@ export async function fullReport(auditor: Auditor, checkpoint: Checkpoint, check
       { title: "This establishes that", items: established },
       { title: "It does not establish", items: open },
     ],
+  };
+}
+
+function treeData({ heads }: Auditor, checkpoint: Checkpoint) {
+  return {
+    verified: true,
+    ...headOf(checkpoint),
+    ...signingOf(checkpoint),
+    witnesses_asked: heads.views.map(({ name, held, problem }) => ({ name, tree_size: held?.size, problem })),
+    unwitnessed: heads.unwitnessed,
+    checkpoint: checkpoint.note,
   };
 }
 
@@ -119,7 +163,7 @@ async function reportOf(
   { filter }: Checks,
   more: Section[],
 ): Promise<Report> {
-  const { origin, size, root, note } = checkpoint;
+  const { origin, size, note } = checkpoint;
   const { listedFrom: from, findings, heads } = auditor;
   const sections = [...findingSections(auditor), ...(filter ? matchSections(auditor, filter) : []), ...more];
 
@@ -141,18 +185,7 @@ async function reportOf(
     exitCode: alarms.length > 0 ? Math.min(...alarms.map(({ exitCode }) => exitCode)) : EXIT.done,
     headline: `SOUND ${origin}: ${summary.join(", ")}`,
     data: {
-      verified: true,
-      origin,
-      tree_size: size,
-      root_hash: base64.encode(root),
-      ...signingOf(checkpoint),
-      witnesses_asked: heads.views.map(({ name, held, problem }) => ({
-        name,
-        tree_size: held?.size,
-        problem,
-      })),
-      unwitnessed: heads.unwitnessed,
-      checkpoint: note,
+      ...treeData(auditor, checkpoint),
       new_from: from,
       open_findings: findings.openCount,
       filter: filter && describeFilter(filter),

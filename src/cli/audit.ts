@@ -3,7 +3,6 @@ import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { LogSource } from "../audit/served-tree.js";
 import { Auditor } from "../auditor/auditor.js";
-import { folderSource } from "../auditor/folder-source.js";
 import { GatewayFileCheck } from "../auditor/gateway-files.js";
 import type { Heads } from "../auditor/heads.js";
 import { type OwnFile, OwnFiles } from "../auditor/own-files.js";
@@ -12,15 +11,23 @@ import { openState } from "../auditor/state.js";
 import { type Checkpoint, requireFresh } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { httpSource } from "../client/log-source.js";
-import { Transport } from "../client/transport.js";
+import { isOutage, Transport } from "../client/transport.js";
 import { CounterfoilError, failureOf, messageOf } from "../errors.js";
 import { replaceFile } from "../keyfile/files.js";
+import { openSite } from "../publish/site.js";
 import { MAX_RECORD_BYTES } from "../receipt/exported.js";
 import { splitStream } from "../receipt/split.js";
 import { receiptItems } from "../receipt/stream.js";
 import { webhookAt } from "../server/webhook.js";
 import { asHtml, asJson, asText } from "./audit-formats.js";
-import { type Checks, failedReport, fullReport, type Report, updateReport } from "./audit-report.js";
+import {
+  type Checks,
+  failedReport,
+  fullReport,
+  hashesReport,
+  type Report,
+  updateReport,
+} from "./audit-report.js";
 import { saveConflict } from "./conflict-file.js";
 import { type ConnectOptions, FIRST_CONTACT, locate, withAdvice } from "./connect.js";
 import { type FilterOptions, readFilter } from "./filters.js";
@@ -30,6 +37,7 @@ import { startProgress } from "./progress.js";
 
 interface AuditOptions extends ConnectOptions, FilterOptions {
   tiles?: string;
+  hashesOnly?: boolean;
   state?: string;
   follow?: boolean;
   interval: number;
@@ -61,10 +69,17 @@ type OnFalse = (error: CounterfoilError, conflictFile: string | undefined) => Pr
 async function start(options: AuditOptions, onFalse: OnFalse): Promise<void> {
   const filter = await readFilter(options);
   if (options.salts && !options.records) throw new CounterfoilError("usage", "--salts goes with --records");
+  if (options.hashesOnly && (filter ?? options.records ?? options.receipts))
+    throw new CounterfoilError(
+      "usage",
+      "--hashes-only reads no entry, so it takes no filter, --records or --receipts",
+    );
   // Now, and not after an hour's work.
   if (options.html !== undefined) await access(dirname(options.html), constants.W_OK);
-  const { url, trust, token } = await locate(options, { asReader: options.tiles === undefined });
-  const source = options.tiles === undefined ? await reach({ url, token }) : folderSource(options.tiles);
+  const { url, trust, token } = await locate(options, {
+    asReader: options.tiles === undefined && !options.hashesOnly,
+  });
+  const source = options.tiles === undefined ? await reach({ url, token }) : openSite(options.tiles);
   const scratch = await openState(options.state);
   const checks: Checks = {
     filter,
@@ -76,6 +91,7 @@ async function start(options: AuditOptions, onFalse: OnFalse): Promise<void> {
     source,
     trust,
     maxAge: options.maxAge,
+    hashesOnly: options.hashesOnly,
     scratch,
     filter,
     observe(entry, facets) {
@@ -116,6 +132,12 @@ async function run(auditor: Auditor, checks: Checks, options: RunOptions, onFals
     });
   }
 
+  async function tell(reportOf: typeof fullReport, checkpoint: Checkpoint): Promise<void> {
+    if (options.hashesOnly) return publish(hashesReport(auditor, checkpoint));
+    await publish(await reportOf(auditor, checkpoint, checks));
+    await auditor.markReported();
+  }
+
   try {
     const rows: typeof splitStream = (chunks) => splitStream(chunks, { maxBytes: MAX_RECORD_BYTES });
     await checks.records?.loadSalts(checks.files, files(options.salts, rows));
@@ -132,13 +154,11 @@ async function run(auditor: Auditor, checks: Checks, options: RunOptions, onFals
       auditor,
       checkpoint.size,
     );
-    await publish(await fullReport(auditor, checkpoint, checks));
-    await auditor.markReported();
+    await tell(fullReport, checkpoint);
 
     while (options.follow) {
       checkpoint = await nextCheckpoint(checkpoint, catchUp, auditor.heads, options);
-      await publish(await updateReport(auditor, checkpoint, checks));
-      await auditor.markReported();
+      await tell(updateReport, checkpoint);
     }
   } catch (error) {
     if (!(error instanceof CounterfoilError && error.kind === "false")) throw error;
@@ -173,12 +193,7 @@ async function nextCheckpoint(
       isDown = false;
     } catch (error) {
       const failure = failureOf(error);
-      if (
-        !["unreachable", "overloaded", "timed_out", "halted", "internal", "quorum_not_met"].includes(
-          failure.code,
-        )
-      )
-        throw error;
+      if (!isOutage(failure)) throw error;
       if (!isDown) warn(`still watching: ${describeFailure(failure)}`);
       isDown = true;
       requireFresh(last, trust, maxAge);

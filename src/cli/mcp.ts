@@ -7,6 +7,7 @@ import { spawnServer } from "../adapters/mcp/spawn.js";
 import { serveStdio } from "../adapters/mcp/stdio.js";
 import { httpUrl } from "../client/http.js";
 import { CounterfoilError, quote } from "../errors.js";
+import { isLoopback } from "../loopback.js";
 import { connectGateway } from "../gateway/remote.js";
 import { Label } from "../receipt/control.js";
 import { shaped } from "../receipt/shape.js";
@@ -88,7 +89,7 @@ async function connectorOf(command: string[], options: McpOptions): Promise<Prox
   if (token !== undefined && !/^[!-~]+$/.test(token))
     throw usage(`the variable ${quote(upstreamTokenEnv ?? "")} holds no token`);
   const url = httpUrl(upstream, "--upstream");
-  if (token !== undefined) await requireTls(url, "--upstream");
+  if (token !== undefined) requireTls(url, "--upstream");
   const { HttpUpstream } = await import("../adapters/mcp/http-upstream.js");
   return () => new HttpUpstream(url, token);
 }
@@ -99,33 +100,26 @@ async function serve(
   stopped: Promise<void>,
 ): Promise<void> {
   const { port, host = "127.0.0.1", behindProxy, auth } = options;
-  const [{ isLoopback }, { serveHttp }, { ResourceServer }] = await Promise.all([
-    import("../server/listen.js"),
+  const [{ serveHttp }, { ResourceServer }] = await Promise.all([
     import("../adapters/mcp/http-server.js"),
     import("../adapters/mcp/oauth.js"),
   ]);
   if (!auth && (!isLoopback(host) || behindProxy))
     throw usage("--no-auth is only for loopback, with no proxy in front");
   const listening = await readListening({ ...options, host });
-  const oauth = auth ? await ResourceServer.open(await oauthOf(options)) : undefined;
+  const oauth = auth ? await ResourceServer.open(oauthOf(options)) : undefined;
   const server = await serveHttp(settings, { ...listening, port }, oauth);
   warn(`Listening on ${server.url}`);
   await stopped;
   await server.close();
 }
 
-async function oauthOf({
-  name: server,
-  issuer,
-  resource,
-  jwks,
-  scope = [],
-}: McpOptions): Promise<OAuthSettings> {
+function oauthOf({ name: server, issuer, resource, jwks, scope = [] }: McpOptions): OAuthSettings {
   if (issuer === undefined || resource === undefined || jwks === undefined)
     throw usage("--port needs --issuer, --resource and --jwks, or on loopback --no-auth");
   httpUrl(issuer, "--issuer");
   httpUrl(resource, "--resource");
-  const keys = /^https?:/i.test(jwks) ? await requireTls(httpUrl(jwks, "--jwks"), "--jwks") : jwks;
+  const keys = /^https?:/i.test(jwks) ? requireTls(httpUrl(jwks, "--jwks"), "--jwks") : jwks;
   const scopes = scope.map((text) => {
     // The characters of RFC 6749 §3.3, which are safe in a challenge.
     const [, glob, name] = /^([^=]+)=([!#-[\]-~]+)$/.exec(text) ?? [];
@@ -145,8 +139,7 @@ function ownGlob(server: string, glob: string): string {
   throw usage(`--scope names ${quote(glob)}, which is no tool of the server ${quote(server)}`);
 }
 
-async function requireTls(url: URL, flag: string): Promise<URL> {
-  if (url.protocol === "https:") return url;
-  if ((await import("../server/listen.js")).isLoopback(url.hostname)) return url;
+function requireTls(url: URL, flag: string): URL {
+  if (url.protocol === "https:" || isLoopback(url.hostname)) return url;
   throw usage(`${flag} needs https:// beyond loopback, or a credential would cross the network in the clear`);
 }

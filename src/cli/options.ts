@@ -11,6 +11,8 @@ const SHARED = {
   url: "the ledger's address",
   trust: "the trust file",
   token: "a reader token, or a file holding one",
+  store:
+    "the PostgreSQL database that holds the ledger's data, as postgres://… (default: LevelDB, in the folder)",
 };
 
 export function command(
@@ -21,7 +23,7 @@ export function command(
 ): Command {
   const added = parent.command(usage).description(description).option("--json", "print JSON");
   for (const name of shared) {
-    const value = name === "trust" ? "file" : name;
+    const value = name === "trust" ? "file" : name === "store" ? "url" : name;
     added.addOption(
       new Option(`--${name} <${value}>`, SHARED[name]).env(`COUNTERFOIL_${name.toUpperCase()}`),
     );

@@ -1,8 +1,9 @@
 import { once } from "node:events";
 import { signedTime } from "../audit/account.js";
-import type { Checkpoint } from "../checkpoint/checkpoint.js";
+import type { Checkpoint, SignedHead } from "../checkpoint/checkpoint.js";
 import type { RequestStatus } from "../client/gateway-api.js";
-import { type ErrorCode, kindOf, printable } from "../errors.js";
+import { base64 } from "../crypto/bytes.js";
+import { count, type ErrorCode, kindOf, printable } from "../errors.js";
 
 export const EXIT = { done: 0, false: 1, unchecked: 2, findings: 3 } as const;
 
@@ -88,4 +89,12 @@ export function tableOf(
 
 export function statusInWords({ status }: RequestStatus): string {
   return status === "approved" ? "approved, not run" : status;
+}
+
+export function headOf({ origin, size, root }: SignedHead) {
+  return { origin, tree_size: size, root_hash: base64.encode(root) };
+}
+
+export function describeHead({ origin, size }: SignedHead): string {
+  return `${origin}, ${count(size, "entry", "entries")}`;
 }

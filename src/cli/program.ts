@@ -39,7 +39,7 @@ export function buildProgram(): Command {
   const admin = () => import("./admin.js");
   const signing = () => import("./sign.js");
 
-  command(program, "init", "create a ledger folder", "dir")
+  command(program, "init", "create a ledger folder", "dir", "store")
     .option("--origin <origin>", "the log's permanent name: its URL without the scheme")
     .option(
       "--log-key <file>",
@@ -47,7 +47,7 @@ export function buildProgram(): Command {
     )
     .option("--admin-key <file>", "the admin's key, likewise")
     .action(lazily(folder, "init"));
-  listening(command(program, "serve", "run the ledger", "dir"), 8962)
+  listening(command(program, "serve", "run the ledger", "dir", "store"), 8962)
     .option(
       "--witness-interval <duration>",
       "the least time between checkpoints sent to a witness (default: 0.25s)",
@@ -152,7 +152,8 @@ export function buildProgram(): Command {
   const comparing = (flags: string, help: string) =>
     new Option(flags, help).argParser(repeated).conflicts(["state", "follow"]);
   filtered(reading("audit", "check every entry of a log; with filters, list all that match"))
-    .option("--tiles <dir>", "audit this folder of tiles, with no server")
+    .option("--tiles <place>", "audit a published copy, with no ledger: a folder, or s3://BUCKET/PREFIX")
+    .option("--hashes-only", "check only the checkpoints and the hash tiles, as for a copy without entries")
     .option(
       "--state <dir>",
       "remember the log here: hold it to this history, and read and report only what is new",
@@ -223,6 +224,7 @@ export function buildProgram(): Command {
     "url",
     "trust",
     "token",
+    "store",
   )
     .option("--out <file>", "where to write it")
     .addOption(new Option("--check <file>", "only verify this backup").conflicts("out"))
@@ -231,10 +233,12 @@ export function buildProgram(): Command {
   command(
     program,
     "restore <file>",
-    "rebuild a ledger from a backup: the same log if that is safe, or else a successor",
+    "rebuild or move a ledger, from a backup or a published copy: the same log if that is safe, or else a successor",
     "dir",
     "trust",
+    "store",
   )
+    .option("--from <url>", "the database that the log is moved from, which never signs again")
     .option(
       "--origin <origin>",
       "make a successor with this name (default: the old name and a random ending)",
@@ -242,10 +246,36 @@ export function buildProgram(): Command {
     .option("--admin-key <file>", "a successor's admin key (default: a new one, in its secrets)")
     .option("--log-key <file>", "a successor's log key, likewise")
     .action(lazily(recovery, "restore"));
-  command(program, "fsck", "check everything in a stopped ledger's folder", "dir")
+  command(
+    program,
+    "fsck",
+    "check everything in a stopped ledger's folder, or in its database",
+    "dir",
+    "store",
+  )
     .option("--reindex", "if the entries are whole, replace the data with what is rebuilt from them")
     .option("--backup <file>", "take the entries that this backup has from it, to mend damaged ones")
     .action(lazily(recovery, "fsck"));
+  command(
+    program,
+    "accept-store",
+    "vouch that a database has all that was signed, after a change that stopped its nodes",
+    "dir",
+    "store",
+  ).action(lazily(recovery, "acceptStore"));
+  reading("publish <place>", "keep a static copy of the log in a folder, or at s3://BUCKET/PREFIX")
+    .option("--entries", "include the entries, which are private (default: only hashes and the checkpoint)")
+    .option("--follow", "keep publishing")
+    .option("--interval <duration>", "how often to look for more", period, 2)
+    .option(...WAIT)
+    .option("--lock <duration>", "put each file under Object Lock for this long, such as 365d", period)
+    .addOption(
+      new Option(
+        "--lock-mode <mode>",
+        "in governance mode, an administrator can lift it (default: compliance)",
+      ).choices(["compliance", "governance"]),
+    )
+    .action(lazily(() => import("./publish.js"), "publish"));
 
   command(program, "demo", "record some calls, then tamper with them and see it caught")
     .option("--keep", "keep its temporary folder")

@@ -3,10 +3,11 @@ import { writeFile } from "node:fs/promises";
 import { setFlagsFromString } from "node:v8";
 import { count } from "../errors.js";
 import { loadSigner } from "../keyfile/keys.js";
-import { initLedger, openLedger } from "../ledger/folder.js";
+import { initLedger, type InStore, openLedger, type OpenOptions } from "../ledger/folder.js";
 import { NOTICE_LEVELS } from "../ledger/notices.js";
 import { pathsIn } from "../ledger/paths.js";
 import type { WitnessTiming } from "../ledger/witness-link.js";
+import { isLoopback } from "../loopback.js";
 import { shellWord } from "../rules/mend.js";
 import type { ListenOptions, RunningServer } from "../server/listen.js";
 import { type ListenFlags, localUrl, log, logError, logStart, readListening, untilSignal } from "./daemon.js";
@@ -15,7 +16,7 @@ import { report, table } from "./output.js";
 import { askPassphrase } from "./prompt.js";
 
 export async function init(
-  options: CommonOptions & { origin?: string; logKey?: string; adminKey?: string },
+  options: CommonOptions & InStore & { origin?: string; logKey?: string; adminKey?: string },
 ): Promise<void> {
   const { dir = DEFAULT_DIR } = options;
   const adminKey =
@@ -31,11 +32,11 @@ export async function init(
       ],
       "  ",
     ),
-    `Next: counterfoil serve${dirFlag(options)}`,
+    `Next: counterfoil serve${dirFlag(options)}${options.store === undefined ? "" : " --store URL"}`,
   ]);
 }
 
-interface ServeOptions extends CommonOptions, ListenFlags {
+interface ServeOptions extends CommonOptions, ListenFlags, InStore {
   /** In seconds, both. */
   witnessInterval?: number;
   witnessRefresh?: number;
@@ -46,14 +47,13 @@ export async function serve(options: ServeOptions): Promise<void> {
   // The checking threads already fill every core, so the collector's helper threads would only take turns with them.
   setFlagsFromString("--no-parallel-scavenge");
   const listening = await readListening(options);
-  const { isLoopback } = await import("../server/listen.js");
-  const { dir = DEFAULT_DIR, host } = options;
+  const { dir = DEFAULT_DIR, host, store } = options;
 
   // Only for a first try. A named folder that is absent may be a volume that failed to mount.
   const isFirstRun = options.dir === undefined && !existsSync(dir) && isLoopback(host);
-  if (isFirstRun) await initLedger(dir);
+  if (isFirstRun) await initLedger(dir, { store });
 
-  const { ledger, url, close } = await runLedger(dir, listening, timingOf(options));
+  const { ledger, url, close } = await runLedger(dir, listening, { store, witnessTiming: timingOf(options) });
   try {
     const paths = pathsIn(dir);
     const { origin, size } = ledger.reads.head;
@@ -88,15 +88,11 @@ export async function serve(options: ServeOptions): Promise<void> {
 }
 
 /** Opens a ledger and serves it, with its notices in the log. */
-export async function runLedger(
-  dir: string,
-  listening: ListenOptions,
-  witnessTiming?: Partial<WitnessTiming>,
-) {
+export async function runLedger(dir: string, listening: ListenOptions, options?: OpenOptions) {
   const { serveLedger } = await import("../server/serve.js");
   const ledger = await openLedger(dir, {
     onNotice: (message, event) => log(NOTICE_LEVELS[event], event, message),
-    witnessTiming,
+    ...options,
   });
   let server: RunningServer | undefined;
   async function close(): Promise<void> {

@@ -60,7 +60,10 @@ export const ControlHeadReply = v.object({ origin: v.string(), sequence: Count, 
 export const EntryReply = v.object({
   index: Count,
   receipt_hash: Hash,
-  logged_at: described(v.string(), "RFC 3339. The operator's claim: no signature covers it."),
+  logged_at: described(
+    v.nullable(v.string()),
+    "RFC 3339, or null if unknown. The operator's claim: no signature covers it.",
+  ),
   receipt: v.unknown(),
   findings: Findings,
 });
@@ -72,8 +75,11 @@ export const Next = described(
 export const MatchesReply = v.object({ indexes: v.array(Count), next: Next });
 export const EntriesReply = v.object({ items: v.array(v.object({ ...EntryReply.entries, proof: Proof })) });
 export const SupportReply = v.object({ control: v.array(Count), cited: v.array(Count) });
+/** The logging time of an entry that was restored from a published copy. */
+export const UNKNOWN_TIME = 0;
+
 export const LoggedTimesReply = v.object({
-  times: described(v.array(Count), "Unix milliseconds. The operator's claim."),
+  times: described(v.array(Count), "Unix milliseconds, or 0 if unknown. The operator's claim."),
 });
 
 export const FindingsReply = v.object({ items: Findings, next: Next });

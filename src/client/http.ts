@@ -5,7 +5,8 @@ export interface Exchange {
   /** Who answers, for errors: "the ledger at …". */
   peer: string;
   headers?: Record<string, string>;
-  /** With one, the request is a POST. */
+  /** The default is POST with a body, and GET without. */
+  method?: string;
   body?: Uint8Array | string | undefined;
   /** For the whole exchange, the reply's body included. */
   timeoutMs: number;
@@ -20,6 +21,7 @@ export interface Answer {
   body: Uint8Array;
   /** 0 if the peer did not ask for a pause. */
   retryAfterMs: number;
+  etag?: string | undefined;
 }
 
 /** `what` names the address in the error. The address itself stays out, since it may hold a secret. */
@@ -49,7 +51,7 @@ export async function exchange(url: URL, options: Exchange): Promise<Answer> {
   signal?.addEventListener("abort", cancel);
   try {
     signal?.throwIfAborted();
-    const method = body === undefined ? "GET" : "POST";
+    const { method = body === undefined ? "GET" : "POST" } = options;
     // No body is ever in shared memory.
     const sent = body as Uint8Array<ArrayBuffer> | string | undefined;
     const response = await send(url, {
@@ -64,7 +66,8 @@ export async function exchange(url: URL, options: Exchange): Promise<Answer> {
       0,
       /^\d+$/.test(after) ? Number(after) * 1000 : Date.parse(after) - Date.now() || 0,
     );
-    return { status: response.status, body: await readBody(response, options), retryAfterMs };
+    const etag = response.headers.get("etag") ?? undefined;
+    return { status: response.status, body: await readBody(response, options), retryAfterMs, etag };
   } catch (cause) {
     if (cause instanceof CounterfoilError) throw cause;
     const reason = messageOf((cause as { cause?: unknown }).cause ?? cause) || messageOf(cause);

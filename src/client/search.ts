@@ -36,7 +36,7 @@ export interface Query extends Filter {
 export interface Found extends ProvedReceipt {
   facets: Facets;
   /** These two are the ledger's word. */
-  loggedAt: string;
+  loggedAt: string | null;
   findings: api.Finding[];
 }
 

@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { textOf } from "../crypto/bytes.js";
-import { CounterfoilError, type ErrorCode, isErrorCode, rethrowIfBug } from "../errors.js";
+import { CounterfoilError, type ErrorCode, type Failure, isErrorCode, rethrowIfBug } from "../errors.js";
 import { shaped } from "../receipt/shape.js";
 import { ErrorReply } from "./api.js";
 import { exchange, httpPrefix, pause } from "./http.js";
@@ -115,6 +115,11 @@ export class Transport {
       `${this.#base.href} answered with status ${status}, and not as a ${this.#server} does`,
     );
   }
+}
+
+/** Whether someone who keeps watching should try again later. */
+export function isOutage({ code }: Failure): boolean {
+  return ["unreachable", "overloaded", "timed_out", "halted", "internal", "quorum_not_met"].includes(code);
 }
 
 /** A newer ledger may have codes that this client does not know. */

@@ -26,7 +26,7 @@ interface ReplaceOptions {
 /** Writes beside `path`, syncs, and then moves there, so that a failure leaves neither half a file nor a spoiled old one. */
 export async function replaceFile(
   path: string,
-  pieces: AsyncIterable<string | Uint8Array> | Iterable<string>,
+  pieces: AsyncIterable<string | Uint8Array> | Iterable<string | Uint8Array>,
   { mode, check }: ReplaceOptions = {},
 ): Promise<void> {
   // A link, a device or a pipe must be written to, not replaced.

@@ -2,19 +2,21 @@ import { formatConflict, openConflict } from "../audit/conflict.js";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
 import type { NoteKey } from "../checkpoint/note.js";
 import type { Trust } from "../checkpoint/trust.js";
-import { CounterfoilError, messageOf, within } from "../errors.js";
+import { messageOf, within } from "../errors.js";
 import { readIfThere, replaceFile } from "../keyfile/files.js";
 import { parseJsonText } from "../receipt/json.js";
 import { WAYS_ON } from "./head.js";
 import type { Log } from "./log.js";
 import type { OnNotice } from "./notices.js";
+import type { Peers } from "./peers.js";
 
 interface GuardParts {
   log: Log;
+  peers: Peers | undefined;
   key: NoteKey;
   /** Where the evidence is kept. While it holds, it also keeps the ledger stopped across restarts. */
   path: string;
-  stop: (reason: CounterfoilError) => void;
+  stop: (cause: string) => void;
   onNotice: OnNotice;
 }
 
@@ -46,7 +48,8 @@ export class ConflictGuard {
 
   /** Whether the log contains a tree that its key signed. `holder` says who has it. */
   async check(signed: SignedHead, holder: string): Promise<boolean> {
-    const { log, path, onNotice } = this.#parts;
+    const { log, peers, path, onNotice } = this.#parts;
+    if (signed.size > log.head.size) await peers?.follow();
     if (await log.contains(signed)) return true;
     if (this.#hasStopped) return false;
     this.#stop(signed, holder);
@@ -67,7 +70,7 @@ export class ConflictGuard {
     const { stop, onNotice, path } = this.#parts;
     const cause = "this key has signed a tree that the log does not contain";
     // Senders hear the cause. Only the operator hears of files.
-    stop(new CounterfoilError("halted", `the ledger has stopped signing: ${cause}`));
+    stop(cause);
     onNotice(
       `ALARM: the ledger has stopped signing: ${cause}. It has ${size} entries, and ${holder} holds it. ` +
         `The folder was rolled back, or a second ledger has its key. The evidence is in ${path}. ` +

@@ -1,6 +1,6 @@
 import { concat, equalBytes, uint64 } from "../crypto/bytes.js";
 import { CounterfoilError, within } from "../errors.js";
-import { leafHash } from "../merkle/hash.js";
+import { HASH_BYTES, leafHash } from "../merkle/hash.js";
 import { TILE_WIDTH } from "../merkle/tile.js";
 import { type TileSource, Tree } from "../merkle/tree.js";
 import type { TreeHead } from "../merkle/verify.js";
@@ -9,7 +9,7 @@ import type { Hashed } from "../rules/check.js";
 import { facetsOf } from "../rules/filter.js";
 import { admittedKeyOf, Registry } from "../rules/registry.js";
 import { known, Rulebook } from "../rules/rulebook.js";
-import type { Reads, Store, Write } from "../store/store.js";
+import type { Reads, Store, Writable, Write } from "../store/store.js";
 import { parseStored, readStored } from "./entries.js";
 import { Facts } from "./facts.js";
 import { rulingWrite } from "./findings.js";
@@ -91,7 +91,7 @@ export class Draft {
   }
 
   /** Writes what it derived and the `primary` data, all or nothing. */
-  async commit(store: Store, primary: readonly Write[]): Promise<void> {
+  async commit(store: Writable, primary: readonly Write[]): Promise<void> {
     const { tree, search } = this.#derived;
     const tiles = tree
       .unsaved()
@@ -111,7 +111,9 @@ function isStored(level: number, width: number): boolean {
 
 export function storedTiles(store: Reads): TileSource {
   return async ({ level, index, width }) => {
-    if (isStored(level, width)) return (await store.get([layout.tileKey(level, index)]))[0];
+    // Another node may have made it wider.
+    if (isStored(level, width))
+      return (await store.get([layout.tileKey(level, index)]))[0]?.subarray(0, width * HASH_BYTES);
     const entries = await readStored(store, index * TILE_WIDTH, index * TILE_WIDTH + width);
     return concat(entries.map(({ leaf }) => leafHash(leaf)));
   };

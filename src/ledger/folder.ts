@@ -14,7 +14,8 @@ import type { Entry } from "../receipt/entry.js";
 import { signControl } from "../receipt/sign.js";
 import { shellWord } from "../rules/mend.js";
 import { openLevelStore } from "../store/level.js";
-import type { Reads, Store } from "../store/store.js";
+import type { Reads } from "../store/store.js";
+import { createData, isShared, openDatabase, recordOf, requireEngine, share } from "./data.js";
 import { readHead } from "./head.js";
 import { createLastCheckpoint, lastCheckpointAt } from "./last-checkpoint.js";
 import { Ledger, type LedgerOptions, type LedgerParts } from "./ledger.js";
@@ -43,10 +44,15 @@ export function checkOrigin(origin: string): void {
   );
 }
 
+export interface InStore {
+  /** A postgres:// URL, for data that is not in the folder. */
+  store?: string | undefined;
+}
+
 /** Creates a ledger folder: keys, a trust file, and a log of genesis and the grant of `secrets/reader.token`. */
 export async function initLedger(
   dir: string,
-  { origin = newOrigin(), ...given }: { origin?: string | undefined } & GivenKeys = {},
+  { origin = newOrigin(), store: url, ...given }: { origin?: string | undefined } & InStore & GivenKeys = {},
 ): Promise<NewLedger> {
   checkOrigin(origin);
   const paths = pathsIn(dir);
@@ -57,8 +63,10 @@ export async function initLedger(
   const { key, entries, ...secrets } = await createSecrets(dir, origin, {}, given);
   try {
     await createFile(paths.trust, formatLogTrust(key), 0o644);
-    const store = await createData(paths.data);
-    await Log.create({ ...secrets, store, now: Date.now }, origin, entries).finally(() => store.close());
+    await createData(paths, url, (store) =>
+      Log.create({ ...secrets, store, now: Date.now }, origin, entries),
+    );
+    if (url !== undefined) await share(paths);
   } catch (error) {
     // Nothing of it was shown to anyone, and all three were made just now.
     await Promise.all(
@@ -115,25 +123,19 @@ export async function createSecrets(
   };
 }
 
-export async function createData(folder: string): Promise<Store> {
-  // Entries are for readers with a token, not for every user of the machine.
-  await mkdir(folder, { mode: 0o700 });
-  return openLevelStore(folder, { create: true });
-}
-
-export interface OpenOptions extends LedgerOptions {
+export interface OpenOptions extends LedgerOptions, InStore {
   /** Signs with the log's key, where the folder holds only its public half. */
   signer?: Signer | undefined;
 }
 
 /** Opens a ledger folder. It never creates or repairs one: a log that starts afresh under an old key is a fork. */
 export async function openLedger(dir: string, options: OpenOptions = {}): Promise<Ledger> {
-  const paths = requireLedger(dir);
+  const paths = requireLedger(dir, options.store);
   try {
     const damage = await readIfThere(paths.damage);
     if (damage !== undefined)
       throw new CounterfoilError("damaged", `the ledger found damage when it last ran: ${damage.trim()}`);
-    return await Ledger.open(await openParts(dir, options.signer), options);
+    return await Ledger.open(await openParts(dir, options), options);
   } catch (cause) {
     if (!(cause instanceof CounterfoilError && cause.code === "damaged")) throw cause;
     const advice = `"counterfoil fsck --dir ${shellWord(dir)}" says what can be done`;
@@ -142,13 +144,16 @@ export async function openLedger(dir: string, options: OpenOptions = {}): Promis
 }
 
 /** Throws unless the folder has all of a ledger's parts. */
-export function requireLedger(dir: string): Paths {
+export function requireLedger(dir: string, url?: string): Paths {
   const paths = pathsIn(dir);
-  const [hasKey, hasData] = [existsSync(paths.logKey), existsSync(paths.data)];
+  const [hasKey, hasData] = [existsSync(paths.logKey), existsSync(paths.data) || isShared(paths)];
   const lacks = (what: string, path: string) =>
     badFolder(`${dir} has ${what}. Put ${path} back, or continue from a backup with "counterfoil restore"`);
   if (!hasKey && !hasData)
     throw badFolder(`there is no ledger in ${dir}; create one with "counterfoil init --dir ${dir}"`);
+  requireEngine(paths, url);
+  if (existsSync(paths.moved) && url === undefined)
+    throw badFolder(`${paths.data} was moved to PostgreSQL, and never signs again`);
   if (!hasData && existsSync(`${paths.data}.rebuilding`))
     throw badFolder(
       `an fsck was cut off after moving ${paths.data} aside; rename ${paths.data}.rebuilding to that`,
@@ -156,20 +161,24 @@ export function requireLedger(dir: string): Paths {
   if (!hasData)
     throw lacks("a log key but no data, and starting empty would sign a second history", paths.data);
   if (!hasKey) throw lacks("data but no log key, so nothing can be signed", paths.logKey);
-  if (!existsSync(paths.lastCheckpoint))
+  if (!existsSync(paths.lastCheckpoint) && url === undefined)
     throw lacks("no last-checkpoint, so nothing shows that its data is the newest", paths.lastCheckpoint);
   return paths;
 }
 
-export async function openParts(dir: string, given?: Signer): Promise<LedgerParts> {
+export async function openParts(
+  dir: string,
+  { signer: given, store: url }: OpenOptions = {},
+): Promise<LedgerParts> {
   const paths = pathsIn(dir);
   const own = await loadSigner(paths.logKey);
   const signer = await tried(given ? await signerOf(given) : own);
   if (!equalBytes(signer.publicKey, own.publicKey))
     throw new CounterfoilError("usage", `the signer's key is not the one in ${paths.logKey}`);
-  const record = lastCheckpointAt(paths.lastCheckpoint, signer.publicKey);
+  const record = recordOf(paths, signer.publicKey);
   const vet = async (found: Reads) => readHead(found, signer.publicKey, (await record.read()).largest);
-  return { paths, signer, record, store: await openLevelStore(paths.data, { vet }), now: Date.now };
+  const store = await (url === undefined ? openLevelStore(paths.data, { vet }) : openDatabase(paths, url));
+  return { paths, signer, record, store, now: Date.now };
 }
 
 async function firstEntries(

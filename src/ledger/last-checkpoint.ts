@@ -31,7 +31,12 @@ export function createLastCheckpoint(path: string): Promise<void> {
   return createFile(path, BLANK.toString().repeat(2));
 }
 
-export function lastCheckpointAt(path: string, logKey: Uint8Array): CheckpointRecord {
+/** On a shared store it is only a lower bound, and nodes on one machine may share the file. */
+export function lastCheckpointAt(
+  path: string,
+  logKey: Uint8Array,
+  { isShared = false } = {},
+): CheckpointRecord {
   let slots: Buffer[] = [BLANK, BLANK];
   let nextSlot = 0;
 
@@ -57,17 +62,21 @@ export function lastCheckpointAt(path: string, logKey: Uint8Array): CheckpointRe
         );
       }
       nextSlot = newest === first ? 1 : 0;
-      const sizes = slots.map((slot) => Number(/^.*\n(\d{1,15})\n/.exec(slot.toString("latin1"))?.[1] ?? 0));
+      const sizes = isShared ? [] : slots.map(sizeIn);
       const isWhole = slots.every((slot, i) => heads[i] ?? slot.equals(BLANK));
       return { ...newest, isWhole, largest: Math.max(newest.size, ...sizes) };
     },
 
     async write(note) {
-      // The database's lock does not cover two ledgers that share these secrets, each with data of its own.
-      if (slotsOf(readFileSync(path)).some((slot, i) => !slots[i]?.equals(slot)))
-        throw new Error("something else has changed last-checkpoint");
       const slot = Buffer.from(BLANK);
       slot.write(note);
+      const found = slotsOf(readFileSync(path));
+      if (found.some((each, i) => !slots[i]?.equals(each))) {
+        // The database's lock does not cover two ledgers that share these secrets, each with data of its own.
+        if (!isShared) throw new Error("something else has changed last-checkpoint");
+        const sizes = (slots = found).map(sizeIn);
+        nextSlot = sizes.indexOf(Math.min(...sizes));
+      }
       await overwrite(path, slot, nextSlot * SLOT_BYTES);
       slots[nextSlot] = slot;
       nextSlot = 1 - nextSlot;
@@ -77,4 +86,9 @@ export function lastCheckpointAt(path: string, logKey: Uint8Array): CheckpointRe
 
 function slotsOf(file: Buffer): Buffer[] {
   return [file.subarray(0, SLOT_BYTES), file.subarray(SLOT_BYTES, 2 * SLOT_BYTES)];
+}
+
+/** As it claims, signed or not. */
+function sizeIn(slot: Buffer): number {
+  return Number(/^.*\n(\d{1,15})\n/.exec(slot.toString("latin1"))?.[1] ?? 0);
 }

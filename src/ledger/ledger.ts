@@ -9,9 +9,11 @@ import { LARGE_ENTRY_BYTES } from "../receipt/entry.js";
 import type { Checked, Refused } from "../rules/check.js";
 import type { Finding } from "../rules/rulebook.js";
 import { ConflictGuard } from "./conflict-guard.js";
+import { cosignedCache } from "./cosigned.js";
 import { readFindings } from "./findings.js";
 import { Log, type LogParts } from "./log.js";
 import type { OnNotice } from "./notices.js";
+import { Peers } from "./peers.js";
 import { PolicyFile } from "./policy.js";
 import { LedgerReads } from "./reads.js";
 import { type Placed, Sequencer } from "./sequencer.js";
@@ -32,6 +34,8 @@ const WITNESS_TIMING: WitnessTiming = {
 };
 
 const UPKEEP_TIMING: UpkeepTiming = { reopen: 1000, scrub: 30_000 };
+/** A node must be back soon after its database, to object in time if that has lost anything. */
+const SHARED_REOPEN_MS = 50;
 
 export interface LedgerOptions {
   /** Threads that check signatures. The default is one for each core, up to eight. */
@@ -73,11 +77,19 @@ export interface Health {
   scrubbedAt: number;
 }
 
+interface Opened {
+  log: Log;
+  upkeep: Upkeep;
+  peers: Peers | undefined;
+  witnessing: Witnessing;
+}
+
 export class Ledger {
   readonly reads: LedgerReads;
   readonly #parts: LogParts;
   readonly #log: Log;
   readonly #upkeep: Upkeep;
+  readonly #peers: Peers | undefined;
   readonly #sequencer: Sequencer;
   readonly #witnessing: Witnessing;
   readonly #appends = new Workload();
@@ -89,29 +101,32 @@ export class Ledger {
   readonly #threads: number | undefined;
   #closing: Promise<void> | undefined;
 
-  private constructor(parts: LogParts, log: Log, upkeep: Upkeep, witnessing: Witnessing, threads?: number) {
-    this.reads = new LedgerReads(log, witnessing, parts.now);
+  private constructor(parts: LogParts, { log, upkeep, peers, witnessing }: Opened, threads?: number) {
+    this.reads = new LedgerReads(log, witnessing, peers, parts.now);
+    this.#peers = peers;
     this.#parts = parts;
     this.#log = log;
     this.#upkeep = upkeep;
     this.#pool = new CheckPool(log.registry.keys, threads);
     this.#threads = threads;
-    this.#sequencer = new Sequencer(log, upkeep);
+    this.#sequencer = new Sequencer(log, upkeep, (work) => peers?.inTurn(work) ?? work(parts.store));
     this.#witnessing = witnessing;
     upkeep.start(async () => {
       await this.#appends.settled();
       await trySigning(parts.signer);
-      await log.reopen();
+      await (peers ?? log).reopen();
       // The threads may know keys that the failed commit added.
       await this.#closePools();
       this.#pool = new CheckPool(log.registry.keys, threads);
       witnessing.grew();
     });
+    peers?.start(witnessing);
   }
 
   /** Takes over the store: it is closed with the ledger, or at once if that cannot open. */
   static async open(parts: LedgerParts, options: LedgerOptions = {}): Promise<Ledger> {
     const { paths, signer, store } = parts;
+    const { shared } = store;
     const { threads, witnessTiming, upkeepTiming, onNotice = () => undefined } = options;
     try {
       const { isWhole } = await parts.record.read();
@@ -123,22 +138,18 @@ export class Ledger {
         log,
         store,
         path: paths.damage,
-        timing: { ...UPKEEP_TIMING, ...upkeepTiming },
+        timing: { ...UPKEEP_TIMING, ...(shared && { reopen: SHARED_REOPEN_MS }), ...upkeepTiming },
         onNotice,
       });
       const key = noteKey(log.head.origin, ED25519, signer.publicKey);
-      const stop = (reason: CounterfoilError) => upkeep.stop(reason);
-      const guard = await ConflictGuard.open({ log, key, path: paths.conflict, stop, onNotice });
+      const peers = shared && new Peers(shared, log, upkeep);
+      const stop = (reason: string) => upkeep.stopForConflict(reason);
+      const guard = await ConflictGuard.open({ log, peers, key, path: paths.conflict, stop, onNotice });
       const timing = { ...WITNESS_TIMING, ...witnessTiming };
-      const witnessing = await Witnessing.start({
-        log,
-        policy,
-        guard,
-        timing,
-        path: paths.cosigned,
-        onNotice,
-      });
-      return new Ledger(parts, log, upkeep, witnessing, threads);
+      const cache = cosignedCache(paths.cosigned, shared);
+      await peers?.lease();
+      const witnessing = await Witnessing.start({ log, peers, policy, guard, timing, cache, onNotice });
+      return new Ledger(parts, { log, upkeep, peers, witnessing }, threads);
     } catch (error) {
       await store.close();
       throw error;
@@ -209,6 +220,7 @@ export class Ledger {
   close(): Promise<void> {
     return (this.#closing ??= (async () => {
       await this.#appends.settled();
+      await this.#peers?.close();
       await this.#upkeep.close();
       await this.#witnessing.close();
       await this.#waits.settled();

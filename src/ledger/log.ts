@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 import { signCheckpoint, type SignedHead } from "../checkpoint/checkpoint.js";
-import { equalBytes, readUint64, utf8 } from "../crypto/bytes.js";
+import { equalBytes, readUint64, textOf, utf8 } from "../crypto/bytes.js";
 import type { Signer } from "../crypto/index.js";
 import { CounterfoilError, present, within } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
@@ -9,15 +9,14 @@ import { Tree } from "../merkle/tree.js";
 import type { TreeHead } from "../merkle/verify.js";
 import type { Entry } from "../receipt/entry.js";
 import { hashOf } from "../receipt/json.js";
-import type { Hashed } from "../rules/check.js";
 import { facetsOf } from "../rules/filter.js";
 import type { Grant } from "../rules/keys.js";
 import { admittedKeyOf, Registry } from "../rules/registry.js";
-import type { Reads, Store, Write } from "../store/store.js";
+import type { Reads, Store, Writable, Write } from "../store/store.js";
 import { type Derived, Draft, emptyDerived, rebuildDerived, storedTiles } from "./derived.js";
 import { parseStored, pickStored, readStored, type StoredEntry } from "./entries.js";
 import { indexesOf } from "./facts.js";
-import { readHead, requireSameHistory } from "./head.js";
+import { objectOn, readHead, requireSameHistory } from "./head.js";
 import type { CheckpointRecord } from "./last-checkpoint.js";
 import * as layout from "./layout.js";
 import { unsealing } from "../store/seal.js";
@@ -64,27 +63,29 @@ export class Log implements Derived {
   }
 
   static async open(parts: LogParts, reads = limited(parts.store)): Promise<Log> {
+    const { store, record } = parts;
+    const log = await Log.#load(parts, reads).catch(objectOn(store));
+    await store.shared?.join();
+    // After a crash or a failed write, the record may be behind the store, or up to date but not synced.
+    await record.write(log.head.note);
+    return log;
+  }
+
+  static async #load(parts: LogParts, reads: Reads): Promise<Log> {
     const { store, record, signer } = parts;
     const recorded = await record.read();
     const head = await readHead(store, signer.publicKey, recorded.largest);
 
-    const [primary, derived] = (await store.get(layout.VERSIONS.map(({ key }) => key))).map(
-      (version) => version && readUint64(version),
-    );
+    const [primary, derived] = await store.get(VERSION_KEYS);
+    if (store.shared) requireOwnVersions([primary, derived]);
     // Format 1's rows are all valid in format 2. It is a release of format 1 that must keep away from now on.
-    if (primary !== layout.PRIMARY_VERSION) await store.commit(layout.VERSIONS.slice(0, 1));
-    if (derived !== layout.DERIVED_VERSION) await rebuildDerived(store, head);
+    if (!primary || readUint64(primary) !== layout.PRIMARY_VERSION)
+      await store.commit(layout.VERSIONS.slice(0, 1));
+    if (!derived || readUint64(derived) !== layout.DERIVED_VERSION) await rebuildDerived(store, head);
 
     const log = new Log(parts, reads, await Tree.open(storedTiles(reads), head), head);
     requireSameHistory({ ...head, root: await log.tree.rootAt(recorded.size) }, recorded);
-    // After a crash or a failed write, the record may be behind the store, or up to date but not synced.
-    await record.write(head.note);
-
-    // The stored time is unsigned; held to the signed second, damage to it cannot throw the clock forward for good.
-    const signedAt = (head.time ?? 0) * 1000;
-    log.#loggedAt = Math.min(Math.max((await log.entry(head.size - 1)).loggedAt, signedAt), signedAt + 999);
-    await log.#replayControl();
-    await log.#indexLastBlock();
+    await log.#learn(head, await log.entries(lastBlockOf(head.size), head.size));
     return log;
   }
 
@@ -95,6 +96,40 @@ export class Log implements Derived {
     if (!(await found.contains(this.#head)))
       throw new CounterfoilError("damaged", "the reopened data lacks entries that were acknowledged");
     ({ tree: this.tree, registry: this.registry, search: this.search, head: this.#head } = found);
+  }
+
+  /**
+   * With no draft under way: takes in what other nodes have committed, and returns their head, which is not yet safe
+   * to show. After a rejection, reopen.
+   */
+  async catchUp(): Promise<SignedHead> {
+    const { store, signer } = this.#parts;
+    const known = this.#head;
+    const [unchanged, ...versions] = await store.get([layout.checkpointKey(known.size), ...VERSION_KEYS]);
+    requireOwnVersions(versions);
+    if (unchanged && textOf(unchanged) === known.note) return known;
+
+    const head = await readHead(store, signer.publicKey, known.size);
+    const isFar = head.size - known.size > 2 * BLOCK;
+    const entries = await readStored(store, isFar ? lastBlockOf(head.size) : known.size, head.size);
+    if (isFar) {
+      const tree = await Tree.open(storedTiles(this.reads), head);
+      requireSameHistory({ ...head, root: await tree.rootAt(known.size) }, known);
+      this.tree = tree;
+      await this.#checked(entries);
+    } else {
+      for (const { leaf } of entries) this.tree.append(leafHash(leaf));
+      requireSameHistory({ ...head, root: this.tree.root() }, head);
+      this.tree.markSaved();
+    }
+    await this.#learn(head, entries);
+    return head;
+  }
+
+  /** What `catchUp` returned, once it is durable. */
+  async show(head: SignedHead): Promise<void> {
+    await this.#parts.record.write(head.note);
+    this.#head = head;
   }
 
   /** The part of the store that is neither entries nor tiles. */
@@ -118,15 +153,10 @@ export class Log implements Derived {
     return this.tree.prover(second, [Math.max(first - 1, 0)]);
   }
 
-  /** One at a time. It does not queue behind readers. */
-  draft(entries: readonly Hashed[]): Promise<Draft> {
-    return Draft.begin(this.#parts.store, this, entries);
-  }
-
   /** After a rejection, never draft again before reopening: memory is ahead of what may be stored. */
-  async append(draft: Draft): Promise<void> {
+  async append(draft: Draft, store: Writable): Promise<void> {
     this.#loggedAt = Math.max(this.#loggedAt, this.#parts.now());
-    this.#head = await commit(this.#parts, this, draft, this.#loggedAt, []);
+    this.#head = await commit({ ...this.#parts, store }, this, draft, this.#loggedAt, []);
   }
 
   /** Entries below the head's size, each checked against the tree. */
@@ -167,20 +197,42 @@ export class Log implements Derived {
     return entries;
   }
 
+  /**
+   * Brings the rest of memory up to the tree. `entries` end at the head, and begin no later than its last block does,
+   * or else where the search index ends.
+   */
+  async #learn({ size, time = 0 }: SignedHead, entries: readonly StoredEntry[]): Promise<void> {
+    await this.#replayControl(size);
+    const { loggedAt } = entries.at(-1) ?? (await this.entry(size - 1));
+    // The stored time is unsigned; held to the signed second, damage to it cannot throw the clock forward for good.
+    this.#loggedAt = Math.min(Math.max(loggedAt, time * 1000), time * 1000 + 999);
+
+    // Whoever completed a block has stored its index.
+    const start = lastBlockOf(size);
+    if ((entries[0]?.index ?? start) <= start) this.search = new SearchIndex();
+    for (const stored of entries.filter(({ index }) => index >= start)) {
+      const entry = parseStored(stored);
+      this.search.add(stored.index, facetsOf({ ...entry, signer: this.grantOf(entry, stored.index) }));
+    }
+  }
+
   /** The registry is not stored: it is what the rules make of the control entries, each checked against the tree. */
-  async #replayControl(): Promise<void> {
+  async #replayControl(size: number): Promise<void> {
+    const known = this.registry.controlChain(Infinity).length;
+    // In this order, since another node may add one in between.
     const [count] = await this.indexes.get([layout.CONTROL_COUNT_KEY]);
     const rows = await this.indexes.scan({
-      from: layout.controlKey(0),
-      to: layout.controlKey(this.#head.size),
+      from: layout.controlKey(known),
+      to: layout.controlKey(Number.MAX_SAFE_INTEGER),
       limit: Infinity,
     });
     // A lost row could be a revocation.
-    if (!count || rows.length !== readUint64(count))
+    if (!count || known + rows.length < readUint64(count))
       throw new CounterfoilError("damaged", "the list of control entries is incomplete");
 
-    for (const index of rows.map(([, value]) => readUint64(value))) {
-      const entry = parseStored(await this.entry(index));
+    const indexes = rows.map(([, value]) => readUint64(value)).filter((index) => index < size);
+    for (const stored of indexes.length > 0 ? await this.pick(indexes) : []) {
+      const [{ index }, entry] = [stored, parseStored(stored)];
       if (!entry.claims.control)
         throw new CounterfoilError("damaged", "the list of control entries names a receipt");
       // The tree shows that these are the bytes whose signature was checked on admission.
@@ -188,14 +240,21 @@ export class Log implements Derived {
       within(`control entry ${index}`, () => this.registry.admit({ ...entry, signedBy }, index), "damaged");
     }
   }
+}
 
-  async #indexLastBlock(): Promise<void> {
-    const { size } = this.#head;
-    for (const stored of await this.entries(size - (size % BLOCK), size)) {
-      const entry = parseStored(stored);
-      this.search.add(stored.index, facetsOf({ ...entry, signer: this.grantOf(entry, stored.index) }));
-    }
-  }
+const VERSION_KEYS = layout.VERSIONS.map(({ key }) => key);
+
+/** Nodes do not migrate a store that others may be using. */
+function requireOwnVersions(found: (Uint8Array | undefined)[]): void {
+  if (layout.VERSIONS.every(({ value }, i) => value && found[i] && equalBytes(found[i], value))) return;
+  throw new CounterfoilError(
+    "unsupported_version",
+    'the database is in another release\'s format; upgrade every node, then run "counterfoil fsck --reindex"',
+  );
+}
+
+function lastBlockOf(size: number): number {
+  return size - (size % BLOCK);
 }
 
 /** Reads and commits share a few threads. Unbounded readers would make a commit wait hundreds of milliseconds. */
@@ -205,7 +264,7 @@ function limited(store: Store): Reads {
 }
 
 async function commit(
-  { store, record, signer }: LogParts,
+  { store, record, signer }: Omit<LogParts, "store"> & { store: Writable },
   { tree, registry }: Derived,
   draft: Draft,
   loggedAt: number,

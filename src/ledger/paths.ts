@@ -14,11 +14,16 @@ export function pathsIn(dir: string) {
     data: join(dir, "data"),
     /** Among the data, so that it goes where that goes. */
     damage: join(dir, "data", "DAMAGED"),
+    moved: join(dir, "data", "MOVED"),
     restoring: join(dir, "restoring"),
     secrets,
     logKey: join(secrets, "log.key"),
     adminKey: join(secrets, "admin.key"),
     readerToken: join(secrets, "reader.token"),
     lastCheckpoint: join(secrets, "last-checkpoint"),
+    /** Takes its place on a shared store, where other nodes sign too, and so is never mistaken for it. */
+    lastSeen: join(secrets, "last-seen"),
+    /** Which database that is. */
+    database: join(secrets, "database"),
   };
 }

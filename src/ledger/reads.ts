@@ -15,6 +15,7 @@ import { bundleOf, supportFor } from "./evidence.js";
 import { knownUnder } from "./facts.js";
 import { listFindings, readFindings } from "./findings.js";
 import type { Log } from "./log.js";
+import type { Peers } from "./peers.js";
 import { findMatches, firstOf, type Matches, type Search } from "./search.js";
 import type { WitnessStatus } from "./witness-link.js";
 import type { Witnessing } from "./witnessing.js";
@@ -34,12 +35,19 @@ export type EntryReference = number | string;
 export class LedgerReads {
   readonly #log: Log;
   readonly #witnessing: Witnessing;
+  readonly #peers: Peers | undefined;
   readonly #now: () => number;
 
-  constructor(log: Log, witnessing: Witnessing, now: () => number) {
+  constructor(log: Log, witnessing: Witnessing, peers: Peers | undefined, now: () => number) {
+    this.#peers = peers;
     this.#log = log;
     this.#witnessing = witnessing;
     this.#now = now;
+  }
+
+  /** On a shared store, answers after this cover all that any node had shown before it. Otherwise they always do. */
+  refresh(): Promise<void> | undefined {
+    return this.#peers?.refresh();
   }
 
   get head(): SignedHead {

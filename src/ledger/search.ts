@@ -1,3 +1,4 @@
+import { UNKNOWN_TIME } from "../client/api.js";
 import type { Filter } from "../rules/filter.js";
 import { readStored } from "./entries.js";
 import type { Log } from "./log.js";
@@ -30,7 +31,9 @@ export async function findMatches(log: Log, search: Search, size: number): Promi
   const { loggedSince, loggedUntil, after, limit } = search;
   const isBackwards = search.order === "newest";
   let [from, to] = isBackwards ? [0, Math.min(after ?? size, size)] : [after ?? 0, size];
-  if (loggedSince !== undefined) from = await firstLoggedAt(log, loggedSince, from, to);
+  // An unknown time is in no period.
+  if ((loggedSince ?? loggedUntil) !== undefined)
+    from = await firstLoggedAt(log, Math.max(loggedSince ?? 0, UNKNOWN_TIME + 1), from, to);
   if (loggedUntil !== undefined) to = await firstLoggedAt(log, loggedUntil, from, to);
 
   let indexes: number[] = [];

@@ -1,7 +1,8 @@
 import { equalBytes } from "../crypto/bytes.js";
 import { CounterfoilError, failureOf } from "../errors.js";
 import { type Checked, type Refused, signerOf } from "../rules/check.js";
-import type { Draft } from "./derived.js";
+import type { Writable } from "../store/store.js";
+import { Draft } from "./derived.js";
 import type { Log } from "./log.js";
 import type { Upkeep } from "./upkeep.js";
 
@@ -19,6 +20,9 @@ interface Waiting {
   reject: (error: unknown) => void;
 }
 
+/** Lends the store while nobody else can commit. Its reads do not queue behind readers. */
+export type InTurn = <T>(work: (store: Writable) => Promise<T>) => Promise<T>;
+
 /**
  * The one place where entries get their order. There is no timer: a commit takes whatever arrived during the
  * last one, so a lone receipt is quick and load batches itself.
@@ -26,10 +30,12 @@ interface Waiting {
 export class Sequencer {
   readonly #log: Log;
   readonly #upkeep: Upkeep;
-  #waiting: Waiting[] = [];
+  readonly #inTurn: InTurn;
+  readonly #waiting: Waiting[] = [];
   #running = false;
 
-  constructor(log: Log, upkeep: Upkeep) {
+  constructor(log: Log, upkeep: Upkeep, inTurn: InTurn) {
+    this.#inTurn = inTurn;
     this.#log = log;
     this.#upkeep = upkeep;
   }
@@ -45,11 +51,17 @@ export class Sequencer {
   async #run(): Promise<void> {
     this.#running = true;
     while (this.#waiting.length > 0) {
-      const group = this.#waiting;
-      this.#waiting = [];
+      let group = this.#waiting.splice(0);
       try {
         if (this.#upkeep.halt) throw this.#upkeep.halt;
-        const results = await this.#commit(group.flatMap(({ items }) => items));
+        const results = await this.#inTurn((store) => {
+          // With whatever came while it waited for its turn.
+          group = group.concat(this.#waiting.splice(0));
+          return this.#commit(
+            group.flatMap(({ items }) => items),
+            store,
+          );
+        });
         let start = 0;
         for (const { items, resolve } of group) resolve(results.slice(start, (start += items.length)));
       } catch (cause) {
@@ -60,9 +72,9 @@ export class Sequencer {
     this.#running = false;
   }
 
-  async #commit(items: Waiting["items"]): Promise<(Placed | Refused)[]> {
+  async #commit(items: Waiting["items"], store: Writable): Promise<(Placed | Refused)[]> {
     const checked = items.filter((item): item is Checked => !("error" in item));
-    const draft = await this.#log.draft(checked);
+    const draft = await Draft.begin(store, this.#log, checked);
     await this.#confirmResends(checked, draft);
 
     const placed = items.map((item): Placed | Refused => {
@@ -79,7 +91,7 @@ export class Sequencer {
       }
     });
     if (this.#upkeep.halt) throw this.#upkeep.halt;
-    if (draft.leaves.length > 0) await this.#log.append(draft);
+    if (draft.leaves.length > 0) await this.#log.append(draft, store);
     return placed;
   }
 

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { CounterfoilError, messageOf, present } from "../errors.js";
+import { codeOf, CounterfoilError, messageOf, present } from "../errors.js";
 import { createFile } from "../keyfile/files.js";
 import type { Store } from "../store/store.js";
 import type { Log } from "./log.js";
@@ -17,7 +17,7 @@ export interface UpkeepTiming {
 interface UpkeepParts {
   log: Log;
   store: Store;
-  /** Damage is noted here, since compaction can give it good checksums before the next start. */
+  /** Unless the store is shared, damage is noted here, since compaction can give it good checksums before the next start. */
   path: string;
   timing: UpkeepTiming;
   onNotice: OnNotice;
@@ -36,7 +36,7 @@ export class Upkeep {
   /** Until the store is reopened. */
   #paused: CounterfoilError | undefined;
   #recovering: Promise<void> | undefined;
-  #noting: Promise<void> | undefined;
+  readonly #noting: Promise<void>[] = [];
 
   constructor(parts: UpkeepParts) {
     this.#parts = parts;
@@ -63,9 +63,14 @@ export class Upkeep {
     this.#scrubs = [new Scrub(() => store.scrub(), parts), new Scrub(() => walkEntries(log), parts)];
   }
 
-  /** Nothing is signed after this returns. */
-  stop(reason: CounterfoilError): void {
-    this.#stopped ??= reason;
+  /** This node signs nothing after this returns, and any others soon after. */
+  stopForConflict(cause: string): void {
+    const { store, onNotice } = this.#parts;
+    this.#stopped ??= new CounterfoilError("halted", `the ledger has stopped signing: ${cause}`);
+    const noting = store.shared?.stop({ kind: "conflict", reason: cause }).catch((error: unknown) => {
+      onNotice(`cannot stop the other nodes; stop them yourself: ${messageOf(error)}`, "conflict");
+    });
+    if (noting) this.#noting.push(noting);
   }
 
   /** The tree and the registry may now be ahead of the store, and nothing may be signed on top of them. */
@@ -75,8 +80,9 @@ export class Upkeep {
     const isKey = cause instanceof CounterfoilError && cause.code === "signer_failed";
     const state = `the ledger has stopped writing until ${isKey ? "its key signs again" : "its store is reopened"}`;
     const message = `${state}, after this failure: ${messageOf(cause)}`;
-    // Anyone is told of a halt, and a KMS's own words may name accounts and secrets.
-    this.#paused = new CounterfoilError("halted", isKey ? state : message, { cause });
+    // Anyone is told of a halt, and the words of a KMS or a database may name accounts and secrets.
+    const isPrivate = isKey || this.#parts.store.shared !== undefined;
+    this.#paused = new CounterfoilError("halted", isPrivate ? state : message, { cause });
     this.#parts.onNotice(message, "write_failed");
     this.#recovering = this.#recover();
   }
@@ -87,30 +93,39 @@ export class Upkeep {
    */
   distrust(error: unknown): boolean {
     if (!(error instanceof CounterfoilError && error.code === "damaged")) return false;
-    const { log, path, onNotice } = this.#parts;
+    const { log, store, path, onNotice } = this.#parts;
     if (log.isDamaged) return true;
     log.isDamaged = true;
-    this.stop(new CounterfoilError("halted", "the ledger has stopped writing, since its data is damaged"));
+    this.#stopped ??= new CounterfoilError(
+      "halted",
+      "the ledger has stopped writing, since its data is damaged",
+    );
     onNotice(
       `the ledger has stopped writing: ${error.message}. Stop it, and run "counterfoil fsck"`,
       "damaged",
     );
-    this.#noting = createFile(path, `${error.message}\n`).catch((cause: unknown) => {
-      onNotice(`cannot write ${path}, so a restart will not remember this: ${messageOf(cause)}`, "damaged");
-    });
+    const noting =
+      store.shared?.stop({ kind: "damaged", reason: `a node found that ${error.message}` }) ??
+      createFile(path, `${error.message}\n`);
+    this.#noting.push(
+      noting.catch((cause: unknown) => {
+        onNotice(`a restart will not remember this: ${messageOf(cause)}`, "damaged");
+      }),
+    );
     return true;
   }
 
   async close(): Promise<void> {
     this.#closed.abort();
     await Promise.all([this.#recovering, ...this.#scrubs.map(({ ended }) => ended)]);
-    await this.#noting;
+    await Promise.all(this.#noting);
   }
 
   async #recover(): Promise<void> {
     const { timing, onNotice } = this.#parts;
     const { signal } = this.#closed;
-    for (let pause = timing.reopen, saidAt = -Infinity; ; pause = Math.min(2 * pause, 10 * timing.reopen)) {
+    let said = { code: "", at: 0 };
+    for (let pause = timing.reopen; ; pause = Math.min(2 * pause, 10 * timing.reopen)) {
       await sleep(pause, undefined, { signal }).catch(() => undefined);
       if (signal.aborted || this.#stopped) return;
       try {
@@ -119,8 +134,10 @@ export class Upkeep {
         onNotice("the store is reopened and checked, and the ledger takes entries again", "reopened");
         return;
       } catch (error) {
-        if (this.distrust(error) || performance.now() - saidAt < 60_000) continue;
-        saidAt = performance.now();
+        // Once a minute, or when it is of another kind: a database that was down may now be refused.
+        const code = codeOf(error) ?? "internal";
+        if (this.distrust(error) || (code === said.code && performance.now() - said.at < 60_000)) continue;
+        said = { code, at: performance.now() };
         onNotice(`cannot reopen the store yet: ${messageOf(error)}`, "reopen_failed");
       }
     }

@@ -6,6 +6,7 @@ import { messageOf } from "../errors.js";
 import type { ConflictGuard } from "./conflict-guard.js";
 import type { Log } from "./log.js";
 import type { OnNotice } from "./notices.js";
+import type { Peers } from "./peers.js";
 
 /** A witness may correct our idea of its size this often in one push. */
 const CORRECTIONS = 2;
@@ -44,6 +45,7 @@ export interface WitnessStatus {
 
 export interface LinkParts {
   log: Log;
+  peers: Peers | undefined;
   guard: ConflictGuard;
   timing: WitnessTiming;
   onNotice: OnNotice;
@@ -149,7 +151,7 @@ export class WitnessLink {
   }
 
   async #ask(head: SignedHead): Promise<{ line: string; time: number } | Trouble> {
-    const { log } = this.#parts;
+    const { log, peers } = this.#parts;
     for (let corrections = 0; corrections <= CORRECTIONS; corrections++) {
       const proof = (await log.prefixProver(this.#old, head.size)).consistency(this.#old);
       const answer = await this.#client.addCheckpoint({ old: this.#old, proof, note: head.note });
@@ -168,6 +170,7 @@ export class WitnessLink {
         const advice = status === 403 || status === 404 ? "; its operator must add this log's key" : "";
         return { state: "failing", message: message + advice };
       }
+      if (answer.size > log.head.size) await peers?.follow();
       if (answer.size > log.head.size)
         return this.#suspect(
           `it claims to hold a tree of ${answer.size} entries, which is more than this log has`,

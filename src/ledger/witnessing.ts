@@ -3,8 +3,8 @@ import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { formatVerifierKey } from "../checkpoint/note.js";
 import { meetsQuorum, type Trust } from "../checkpoint/trust.js";
 import { messageOf } from "../errors.js";
-import { readIfThere, replaceFile } from "../keyfile/files.js";
-import { type Cosigned, openCosigned, signedHead } from "./cosigned.js";
+import type { Board } from "../store/store.js";
+import { type Cosigned, type CosignedCache, openCosigned, signedHead } from "./cosigned.js";
 import type { PolicyFile } from "./policy.js";
 import { type LinkParts, WitnessLink, type WitnessStatus } from "./witness-link.js";
 
@@ -13,8 +13,7 @@ const POLICY_POLL_MS = 500;
 
 interface WitnessingParts extends LinkParts {
   policy: PolicyFile;
-  /** Where the newest checkpoint that met the quorum is kept. It is only a cache: witnesses can sign again. */
-  path: string;
+  cache: CosignedCache;
 }
 
 interface Waiter {
@@ -43,6 +42,9 @@ export class Witnessing {
   #timer: NodeJS.Timeout | undefined;
   #knowsOfGrowth = false;
   #isClosed = false;
+  /** What was last taken from the cache, and under which trust file. */
+  #adopted: { note: string; trust: Trust; done: Promise<void> } | undefined;
+  #othersStatuses: WitnessStatus[] = [];
 
   private constructor(parts: WitnessingParts) {
     this.#parts = parts;
@@ -52,7 +54,8 @@ export class Witnessing {
   /** Gives the witnesses a moment to answer, so that a folder that was rolled back stops before it signs anything. */
   static async start(parts: WitnessingParts): Promise<Witnessing> {
     const witnessing = new Witnessing(parts);
-    await witnessing.#load();
+    const cosigned = await parts.cache.read().catch(witnessing.#ignore);
+    await witnessing.adopt({ cosigned, statuses: [] });
     witnessing.#step();
     await Promise.race([Promise.all(witnessing.#pushes), sleep(parts.timing.slow, null, { ref: false })]);
     return witnessing;
@@ -75,7 +78,23 @@ export class Witnessing {
 
   get statuses(): WitnessStatus[] {
     this.#follow();
-    return this.#links.map(({ status }) => status);
+    const others = this.#isPushing ? [] : this.#othersStatuses;
+    return this.#links.map(({ status }) => others.find(({ key }) => key === status.key) ?? status);
+  }
+
+  /** Takes over what an earlier run, or another node, had from the witnesses. */
+  async adopt({ cosigned: note, statuses }: Board): Promise<void> {
+    this.#othersStatuses = (statuses ?? []) as WitnessStatus[];
+    if (note === undefined) return;
+    const trust = this.#parts.policy.current();
+    if (note !== this.#adopted?.note || trust !== this.#adopted.trust) {
+      const done = this.#take(note, trust).catch((error: unknown) => {
+        this.#adopted = undefined;
+        throw error;
+      });
+      this.#adopted = { note, trust, done };
+    }
+    await this.#adopted.done;
   }
 
   /** Call after a commit. It returns at once. */
@@ -119,19 +138,33 @@ export class Witnessing {
     return this.#isClosed || this.#parts.guard.hasStopped;
   }
 
-  async #load(): Promise<void> {
-    const { guard, log, policy, path, onNotice } = this.#parts;
-    let kept;
-    try {
-      const note = await readIfThere(path);
-      kept = note === undefined ? undefined : openCosigned(note, { ...policy.current(), ...guard.trust });
-    } catch (error) {
-      onNotice(`ignoring ${path}: ${messageOf(error)}`, "cosignatures_lost");
-    }
-    if (!kept || !(await guard.check(kept.head, path))) return;
-    if (kept.head.size === log.head.size) kept = this.#round = { head: log.head, lines: kept.lines };
-    this.#newest = this.#published = kept;
+  get #isPushing(): boolean {
+    return this.#parts.peers?.isPushing ?? true;
   }
+
+  async #take(note: string, trust: Trust): Promise<void> {
+    const { guard, log, cache } = this.#parts;
+    let kept: Cosigned;
+    try {
+      kept = openCosigned(note, { ...trust, ...guard.trust });
+    } catch (error) {
+      this.#ignore(error);
+      return;
+    }
+    if (!(await guard.check(kept.head, cache.name))) return;
+    const { size } = kept.head;
+    // The node that pushes has its own, perhaps with later lines.
+    if (size < (this.#published?.head.size ?? 0) + (this.#isPushing ? 1 : 0)) return;
+    if (size === log.head.size && this.#pushes.size === 0)
+      kept = this.#round = { head: log.head, lines: kept.lines };
+    this.#published = kept;
+    if (size >= (this.#newest?.head.size ?? 0)) this.#newest = kept;
+    if (this.#meetsQuorum(kept)) this.release(size);
+  }
+
+  readonly #ignore = (error: unknown): undefined => {
+    this.#parts.onNotice(`ignoring ${this.#parts.cache.name}: ${messageOf(error)}`, "cosignatures_lost");
+  };
 
   /** Starts whatever is due, and sets the timer for what is not. */
   #step(): void {
@@ -145,9 +178,10 @@ export class Witnessing {
     let next = now + POLICY_POLL_MS;
 
     const round = this.#round;
+    const links = this.#isPushing ? this.#links : [];
     if (
       log.head !== round.head &&
-      (this.#meetsQuorum(round) || !this.#links.some((link) => link.isExpected(round.head)))
+      (this.#meetsQuorum(round) || !links.some((link) => link.isExpected(round.head)))
     ) {
       const due = this.#roundBegan + timing.interval;
       if (due > now) next = Math.min(next, due);
@@ -155,7 +189,7 @@ export class Witnessing {
     }
     this.#knowsOfGrowth = log.head !== this.#round.head;
 
-    for (const link of this.#links) {
+    for (const link of links) {
       const due = link.dueAt(this.#round.head);
       if (due > now) {
         next = Math.min(next, due);
@@ -196,14 +230,14 @@ export class Witnessing {
 
   /** On disk before it is shown, so that `/checkpoint` does not go back after a restart. */
   async #save(): Promise<void> {
-    const { path, onNotice } = this.#parts;
+    const { cache, onNotice } = this.#parts;
     while (this.#isUnsaved && this.#newest) {
       const saved = this.#newest;
       this.#isUnsaved = false;
-      await replaceFile(path, [signedHead(saved).note]).catch((error: unknown) => {
+      await cache.write(signedHead(saved)).catch((error: unknown) => {
         onNotice(`cannot keep the cosignatures: ${messageOf(error)}`, "cosignatures_lost");
       });
-      this.#published = saved;
+      if (saved.head.size >= (this.#published?.head.size ?? 0)) this.#published = saved;
       if (this.#meetsQuorum(saved)) this.release(saved.head.size);
     }
     this.#saving = undefined;

@@ -32,6 +32,11 @@ export function formatTilePath({ index, width }: Omit<TileId, "level">): string 
   return width === TILE_WIDTH ? groups : `${groups}.p/${width}`;
 }
 
+/** Under a log's prefix. */
+export function tileFile(level: number | "entries", place: Omit<TileId, "level">): string {
+  return `tile/${level}/${formatTilePath(place)}`;
+}
+
 /** Reads `N` or `N.p/W`. Each tile has one path; any other spelling is undefined. */
 export function parseTilePath(path: string): Omit<TileId, "level"> | undefined {
   const [, groups, partial] = /^(?!x000)((?:x\d{3}\/){0,4}\d{3})(?:\.p\/([1-9]\d{0,2}))?$/.exec(path) ?? [];

@@ -116,7 +116,7 @@ async function* linesIn(path: string): AsyncGenerator<Uint8Array[]> {
   }
 }
 
-async function* verified(entries: Entries, head: SignedHead, path: string): Entries {
+export async function* verified(entries: Entries, head: SignedHead, path: string): Entries {
   const tree = Tree.empty();
   for await (const some of entries) {
     for (const { leaf } of some) tree.append(leafHash(leaf));

@@ -1,17 +1,18 @@
 import { existsSync } from "node:fs";
 import { realpath, stat } from "node:fs/promises";
 import { dirname } from "node:path";
-import { ServedTree } from "../audit/served-tree.js";
-import type { SignedHead } from "../checkpoint/checkpoint.js";
+import { type LogSource, ServedTree } from "../audit/served-tree.js";
+import { openSignedHead, type SignedHead } from "../checkpoint/checkpoint.js";
 import { parseTrust } from "../checkpoint/trust.js";
-import { LoggedTimesReply } from "../client/api.js";
+import { LoggedTimesReply, UNKNOWN_TIME } from "../client/api.js";
 import { httpSource } from "../client/log-source.js";
 import type { Transport } from "../client/transport.js";
-import { equalBytes } from "../crypto/bytes.js";
-import { awaitedLater, CounterfoilError, present, rethrowIfBug } from "../errors.js";
+import { equalBytes, textOf } from "../crypto/bytes.js";
+import { awaitedLater, CounterfoilError, present, rethrowIfBug, within } from "../errors.js";
 import { replaceFile, syncFolder } from "../keyfile/files.js";
 import { loadSigner } from "../keyfile/keys.js";
-import { readUnbroken, requireSameHistory } from "../ledger/head.js";
+import { withDatabase } from "../ledger/data.js";
+import { openOwnCheckpoint, readUnbroken, requireSameHistory } from "../ledger/head.js";
 import type { Paths } from "../ledger/paths.js";
 import { TILE_WIDTH } from "../merkle/tile.js";
 import { readStopped } from "../store/level-copy.js";
@@ -22,6 +23,7 @@ import {
   formatBackup,
   type OnProgress,
   openBackup,
+  verified,
 } from "./backup-file.js";
 import { signedIn, storedEntries } from "./stored.js";
 
@@ -68,15 +70,31 @@ async function checkReplaceable(out: string, head: SignedHead): Promise<void> {
 
 /** A running ledger at a checkpoint that the caller has verified. The entries under it never change. */
 export function servedCopy(transport: Transport, head: SignedHead, trust: string): Copy {
+  async function loggedTimes(from: number, to: number) {
+    const path = `v1/logged-times?from=${from}&to=${to}`;
+    return (await transport.json(LoggedTimesReply, { path, withToken: true })).times;
+  }
+  return tiledCopy({ ...httpSource(transport), loggedTimes }, head, trust);
+}
+
+/** What `publish --entries` wrote. It is verified as `openBackup` verifies a file. */
+export async function openPublished(source: LogSource, name: string, trust: string): Promise<Copy> {
+  const note = await source.read("checkpoint");
+  if (!note) throw new CounterfoilError("not_found", `${name} has no checkpoint, so it is not a log`);
+  const head = within(name, () => openSignedHead(textOf(note), parseTrust(trust)));
+  const copy = tiledCopy(source, head, trust);
+  return { head, trust, entries: () => verified(copy.entries(), head, name) };
+}
+
+function tiledCopy(source: LogSource, head: SignedHead, trust: string): Copy {
   async function* entries(): Entries {
-    const tree = await ServedTree.open(httpSource(transport), head);
+    const tree = await ServedTree.open(source, head);
     async function load(from: number) {
-      const path = `v1/logged-times?from=${from}&to=${Math.min(from + TILE_WIDTH, head.size)}`;
-      const [leaves, { times }] = await Promise.all([
+      const [leaves, times] = await Promise.all([
         tree.entries(from / TILE_WIDTH),
-        transport.json(LoggedTimesReply, { path, withToken: true }),
+        source.loggedTimes?.(from, Math.min(from + TILE_WIDTH, head.size)),
       ]);
-      return leaves.map((leaf, i) => ({ leaf, loggedAt: times[i] ?? NaN }));
+      return leaves.map((leaf, i) => ({ leaf, loggedAt: times ? (times[i] ?? NaN) : UNKNOWN_TIME }));
     }
     const ahead = [];
     for (let from = 0; from < head.size; from += TILE_WIDTH)
@@ -95,9 +113,7 @@ export async function withStoppedCopy<T>(
   trust: string,
   work: (copy: Copy, caveat: string | undefined) => Promise<T>,
 ): Promise<T> {
-  const { publicKey } = existsSync(paths.logKey)
-    ? await loadSigner(paths.logKey)
-    : present(parseTrust(trust).logs[0]).key;
+  const publicKey = await logKeyOf(paths, trust);
   return readStopped(paths.data, async (store) => {
     const { head: stored } = await readUnbroken(store, publicKey);
     const { signed, cosigned } = await signedIn(paths, publicKey);
@@ -113,4 +129,32 @@ export async function withStoppedCopy<T>(
           : undefined;
     return work({ head, trust, entries: () => storedEntries(store, 0, head.size) }, caveat);
   });
+}
+
+/** The same for a database, whether or not nodes are running on it, or may. */
+export async function withDatabaseCopy<T>(
+  paths: Paths,
+  url: string,
+  trust: string,
+  work: (copy: Copy, caveat: string | undefined) => Promise<T>,
+): Promise<T> {
+  const publicKey = await logKeyOf(paths, trust);
+  const { signed } = await signedIn(paths, publicKey);
+  return withDatabase(paths, url, (store) =>
+    store.snapshot(async (rows, { cosigned: note }) => {
+      const { head: stored } = await readUnbroken(rows, publicKey);
+      const cosigned = note === null ? stored : openOwnCheckpoint(note, publicKey);
+      const head = equalBytes(cosigned.root, stored.root) ? cosigned : stored;
+      const caveat =
+        signed && signed.size > head.size
+          ? `It has only ${head.size} of the ${signed.size} entries that this node has shown.`
+          : undefined;
+      return work({ head, trust, entries: () => storedEntries(rows, 0, head.size) }, caveat);
+    }),
+  );
+}
+
+async function logKeyOf(paths: Paths, trust: string): Promise<Uint8Array> {
+  return (existsSync(paths.logKey) ? await loadSigner(paths.logKey) : present(parseTrust(trust).logs[0]).key)
+    .publicKey;
 }

@@ -14,23 +14,27 @@ import {
 } from "../errors.js";
 import { syncFolder, unusedPath } from "../keyfile/files.js";
 import { loadSigner } from "../keyfile/keys.js";
-import { createData, requireLedger } from "../ledger/folder.js";
+import { createLevelData, recordOf, withDatabase } from "../ledger/data.js";
+import { type InStore, requireLedger } from "../ledger/folder.js";
 import { readHead, requireSameHistory } from "../ledger/head.js";
-import { lastCheckpointAt } from "../ledger/last-checkpoint.js";
+import type { Recorded } from "../ledger/last-checkpoint.js";
 import * as layout from "../ledger/layout.js";
 import type { Paths } from "../ledger/paths.js";
 import type { Tree } from "../merkle/tree.js";
 import { checkFiles, readStopped, removeCopies } from "../store/level-copy.js";
+import type { PostgresStore, Rows } from "../store/postgres.js";
 import type { Reads, Store } from "../store/store.js";
 import { checkBackup, type Entries, type OnProgress, openBackup } from "./backup-file.js";
 import { rebuild } from "./rebuild.js";
 import { storedEntries } from "./stored.js";
 
 const ROWS_AT_ONCE = 4096;
+/** Fewer, since a run of entries may have 100 kB. */
+const ROWS_COPIED_AT_ONCE = 512;
 /** How reading a damaged store fails. */
 const UNREADABLE = ["damaged", "internal"] as const;
 
-export interface FsckOptions {
+export interface FsckOptions extends InStore {
   reindex?: boolean | undefined;
   /** With `reindex`: a backup, whose entries stand in for the stored ones as far as it goes. */
   backup?: string | undefined;
@@ -43,17 +47,27 @@ export interface Verdict {
   opens: boolean;
   /** Present if every entry is whole, so that all else can be rebuilt. */
   head: SignedHead | undefined;
-  /** Where the old data is, if it was replaced. */
-  kept: string | undefined;
+  isRebuilt: boolean;
+  /** Where a folder's old data then is. */
+  kept?: string | undefined;
 }
 
 /** Builds the store anew from its entries, beside the old one, and compares. Only `reindex` changes any data. */
 export async function fsck(dir: string, options: FsckOptions): Promise<Verdict> {
-  const paths = requireLedger(dir);
+  const paths = requireLedger(dir, options.store);
+  const problems = new Problems();
+  const verdict = await (options.store === undefined
+    ? checkFolder(paths, problems, options)
+    : withDatabase(paths, options.store, (store) => checkDatabase(store, paths, problems, options)));
+  return { problems: [...problems.found.values()], ...verdict };
+}
+
+type Outcome = Omit<Verdict, "problems">;
+
+async function checkFolder(paths: Paths, problems: Problems, options: FsckOptions): Promise<Outcome> {
   // A link to another disk stays one.
   const data = lstatSync(paths.data).isSymbolicLink() ? await realpath(paths.data) : paths.data;
   const rebuilding = `${data}.rebuilding`;
-  const problems = new Problems();
   let head: SignedHead | undefined;
   let kept: string | undefined;
   let opens = false;
@@ -62,15 +76,10 @@ export async function fsck(dir: string, options: FsckOptions): Promise<Verdict> 
   async function check(stored: Reads): Promise<void> {
     opens = true;
     await removeRebuilt();
-    const rebuilt = await createData(rebuilding);
-    try {
-      head = await replay(paths, stored, rebuilt, problems, options).catch(
-        problems.note(...UNREADABLE, "bad_folder"),
-      );
-      if (head) await compareDerived(stored, rebuilt).catch(problems.note(...UNREADABLE));
-    } finally {
-      await rebuilt.close();
-    }
+    const rebuilt = await createLevelData(rebuilding);
+    head = await compare(paths, (work) => work(stored), rebuilt, problems, options).finally(() =>
+      rebuilt.close(),
+    );
     if (head && options.reindex) {
       kept = unusedPath(`${data}.old`);
       await rename(data, kept);
@@ -85,15 +94,80 @@ export async function fsck(dir: string, options: FsckOptions): Promise<Verdict> 
   await readStopped(paths.data, (stored) => check(stored).finally(removeRebuilt)).catch(
     problems.note("damaged"),
   );
-  return { problems: [...problems.found.values()], opens, head, kept };
+  return { opens, head, isRebuilt: kept !== undefined, kept };
+}
+
+/** Nodes may go on meanwhile, unless it is to be rebuilt. */
+async function checkDatabase(
+  store: PostgresStore,
+  paths: Paths,
+  problems: Problems,
+  options: FsckOptions,
+): Promise<Outcome> {
+  const scratch = `${paths.data}.checking`;
+  const remove = () => rm(scratch, { recursive: true, force: true });
+  await remove();
+  const rebuilt = await createLevelData(scratch);
+  try {
+    const head = await compare(paths, (work) => store.snapshot(work), rebuilt, problems, options);
+    const toRebuild = options.reindex ? head : undefined;
+    if (toRebuild ?? problems.found.size === 0) {
+      await store.amend(async (rows, { stopped }) => {
+        if (toRebuild) await replaceRows(rows, rebuilt, toRebuild);
+        else if (stopped && stopped.kind !== "damaged")
+          problems.add(`the database is stopped: ${stopped.reason}`, "bad_folder");
+        return stopped?.kind === "damaged" ? null : stopped;
+      });
+    }
+    return { opens: true, head, isRebuilt: toRebuild !== undefined };
+  } finally {
+    await rebuilt.close().finally(remove);
+  }
+}
+
+async function replaceRows(rows: Rows, rebuilt: Reads, { size }: SignedHead): Promise<void> {
+  if (!(await rows.get([layout.checkpointKey(size)]))[0])
+    throw new CounterfoilError("usage", "the log has grown meanwhile; stop every node, and run this again");
+  await rows.clear();
+  for (let from: Uint8Array = new Uint8Array(); ;) {
+    const page = await rebuilt.scan({ from, to: layout.DERIVED.to, limit: ROWS_COPIED_AT_ONCE });
+    await rows.write(page.map(([key, value]) => ({ key, value })));
+    if (page.length < ROWS_COPIED_AT_ONCE) return;
+    [from] = present(page.at(-1));
+  }
+}
+
+/** Returns the head if every entry is whole. */
+async function compare(
+  paths: Paths,
+  withStored: <T>(work: (stored: Reads) => Promise<T>) => Promise<T>,
+  rebuilt: Store,
+  problems: Problems,
+  options: FsckOptions,
+): Promise<SignedHead | undefined> {
+  const { publicKey } = await loadSigner(paths.logKey);
+  const record = recordOf(paths, publicKey);
+  // First, since a running node may move it past the rows.
+  const signed = await record.read().catch(problems.note("bad_folder"));
+  if (!signed) return undefined;
+  if (!signed.isWhole) problems.add("one of the two slots of last-checkpoint is spoiled");
+  return withStored(async (stored) => {
+    const head = await replay({ publicKey, signed }, stored, rebuilt, problems, options).catch(
+      problems.note(...UNREADABLE, "bad_folder"),
+    );
+    if (!head) return undefined;
+    if (options.reindex && !signed.isWhole) await record.write(head.note);
+    await compareDerived(stored, rebuilt).catch(problems.note(...UNREADABLE));
+    return head;
+  });
 }
 
 class Problems {
   /** By message, since two steps may meet one fault. */
   readonly found = new Map<string, Failure>();
 
-  add(message: string): void {
-    this.found.set(message, { code: "damaged", message });
+  add(message: string, code: ErrorCode = "damaged"): void {
+    this.found.set(message, { code, message });
   }
 
   /** For `catch`. Any other error means that there is no verdict. */
@@ -107,19 +181,15 @@ class Problems {
 }
 
 async function replay(
-  paths: Paths,
+  { publicKey, signed }: { publicKey: Uint8Array; signed: Recorded },
   stored: Reads,
   rebuilt: Store,
   problems: Problems,
   options: FsckOptions,
 ): Promise<SignedHead> {
-  const { publicKey } = await loadSigner(paths.logKey);
-  const record = lastCheckpointAt(paths.lastCheckpoint, publicKey);
-  const signed = await record.read();
-  if (!signed.isWhole) problems.add("one of the two slots of last-checkpoint is spoiled");
-  // Where the stored checkpoint is what was hit, last-checkpoint covers all that anyone was shown.
+  // Where the stored checkpoint is what was hit, last-checkpoint covers all that anyone was shown. One node's does not.
   const head = await readHead(stored, publicKey, signed.largest).catch((error: unknown) => {
-    if (!signed.isWhole) throw error;
+    if (!signed.isWhole || options.store !== undefined) throw error;
     problems.note(...UNREADABLE)(error);
     return signed;
   });
@@ -148,7 +218,6 @@ async function replay(
     headOf,
     onProgress: (done) => options.onProgress(done, size),
   });
-  if (options.reindex && !signed.isWhole) await record.write(head.note);
   return head;
 }
 

@@ -7,19 +7,23 @@ import type { Trust } from "../checkpoint/trust.js";
 import { equalBytes, hex, utf8 } from "../crypto/bytes.js";
 import { isInProcess, randomBytes } from "../crypto/index.js";
 import { CounterfoilError, messageOf, within } from "../errors.js";
-import { createFile, syncFolder, unusedPath } from "../keyfile/files.js";
+import { createFile, replaceFile, syncFolder, unusedPath } from "../keyfile/files.js";
 import { type GivenKey, holderOf, loadSigner } from "../keyfile/keys.js";
-import { checkOrigin, createData, type GivenKeys, MAX_ORIGIN_BYTES } from "../ledger/folder.js";
+import { createData, isShared, share } from "../ledger/data.js";
+import { checkOrigin, type GivenKeys, type InStore, MAX_ORIGIN_BYTES } from "../ledger/folder.js";
 import { type Paths, pathsIn } from "../ledger/paths.js";
 import { checkBackup, type Copy, type OnProgress } from "./backup-file.js";
+import { oldDatabase, oldFolderData } from "./move.js";
 import { rebuild } from "./rebuild.js";
 import { signedIn } from "./stored.js";
 import { createSuccessor, type Successor } from "./successor.js";
 import { writeTiles } from "./tile-folder.js";
 
-const SECRETS = ["logKey", "adminKey", "readerToken", "lastCheckpoint"] as const;
+const SECRETS = ["logKey", "adminKey", "readerToken", "lastCheckpoint", "database", "lastSeen"] as const;
 
-export interface RestoreOptions extends GivenKeys {
+export interface RestoreOptions extends GivenKeys, InStore {
+  /** The database that the folder's log is to be moved from. */
+  from?: string | undefined;
   /** Any but the backup's own asks for a successor. */
   origin?: string | undefined;
   onProgress: OnProgress;
@@ -27,6 +31,8 @@ export interface RestoreOptions extends GivenKeys {
 
 export interface Restored {
   head: SignedHead;
+  /** Whether an old store was retired. */
+  isMove?: boolean;
   succession?: Pick<Successor, "signers"> & {
     /** Why the old log could not go on. */
     reason: string;
@@ -37,21 +43,18 @@ export interface Restored {
   };
 }
 
-/** Into a folder that has no data. Nothing in it is changed until the new data is whole. */
+/** Into a folder that has no data, or from one store to another. Nothing is changed until the new data is whole. */
 export async function restore(backup: Copy, dir: string, options: RestoreOptions): Promise<Restored> {
   const paths = pathsIn(dir);
-  if (lstatSync(paths.data, { throwIfNoEntry: false })) {
-    throw new CounterfoilError(
-      "bad_folder",
-      `${paths.data} exists, and restore replaces nothing. "counterfoil fsck" may mend it; ` +
-        "otherwise stop the ledger and move that aside",
-    );
-  }
-  if (options.origin !== undefined) checkOrigin(options.origin);
   const { head } = backup;
+  if (options.origin !== undefined) checkOrigin(options.origin);
+  const keepsOrigin = (options.origin ?? head.origin) === head.origin;
+  const old = oldStoreOf(paths, head, keepsOrigin, options);
+  await old?.check();
   const { last, doubt } = await judge(paths, head);
-  const reason =
-    doubt ?? ((options.origin ?? head.origin) === head.origin ? undefined : "you named another origin");
+  const reason = doubt ?? (keepsOrigin ? undefined : "you named another origin");
+  if (old && reason !== undefined)
+    throw new CounterfoilError("usage", `the log cannot be moved under its own origin: ${reason}`);
   if (reason !== undefined) await checkCustody(paths, options.logKey);
   await checkBackup(backup);
   const onProgress = (done: number) => options.onProgress(Math.min(done, head.size), head.size);
@@ -66,14 +69,24 @@ export async function restore(backup: Copy, dir: string, options: RestoreOptions
   const staged = pathsIn(paths.restoring);
   try {
     if (reason === undefined) {
-      const store = await createData(staged.data);
-      const entries = backup.entries();
-      await rebuild(store, { origin: head.origin, entries, headOf: () => last, onProgress }).finally(() =>
-        store.close(),
-      );
+      await createData(staged, options.store, async (store) => {
+        await rebuild(store, {
+          origin: head.origin,
+          entries: backup.entries(),
+          headOf: () => last,
+          onProgress,
+        });
+        await old?.retire();
+      });
+      // A crash from here on leaves a folder that signs nowhere, and can be restored again.
       if (!existsSync(paths.trust)) await createFile(paths.trust, backup.trust, 0o644);
-      await rename(staged.data, paths.data);
-      return { head };
+      if (options.store === undefined) {
+        await rename(staged.data, paths.data);
+      } else {
+        await replaceFile(paths.database, [await readFile(staged.database)], { mode: 0o600 });
+        await share(paths);
+      }
+      return { head, isMove: old !== undefined };
     }
 
     const { origin = successorOrigin(head.origin) } = options;
@@ -81,6 +94,7 @@ export async function restore(backup: Copy, dir: string, options: RestoreOptions
       backup,
       last,
       origin,
+      store: options.store,
       keys: options,
       onProgress,
     });
@@ -90,6 +104,27 @@ export async function restore(backup: Copy, dir: string, options: RestoreOptions
     await rm(paths.restoring, { recursive: true, force: true });
     await Promise.all([dir, dirname(dir)].map(syncFolder));
   }
+}
+
+function oldStoreOf(paths: Paths, head: SignedHead, keepsOrigin: boolean, { store, from }: RestoreOptions) {
+  if (lstatSync(paths.data, { throwIfNoEntry: false })) {
+    if (store !== undefined && from === undefined && !isShared(paths)) return oldFolderData(paths, head);
+    throw new CounterfoilError(
+      "bad_folder",
+      `${paths.data} exists, and restore replaces nothing. "counterfoil fsck" may mend it; ` +
+        "otherwise stop the ledger and move that aside",
+    );
+  }
+  if (from !== undefined) {
+    if (isShared(paths)) return oldDatabase(paths, from, head);
+    throw new CounterfoilError("usage", "this folder's log is not in PostgreSQL, so leave out --from");
+  }
+  if (!isShared(paths) || !keepsOrigin) return undefined;
+  throw new CounterfoilError(
+    "usage",
+    "this folder's log is in PostgreSQL, where other nodes may sign. To move it, name that database with --from. " +
+      "If that is lost or stopped for good, stop every node, and name a successor log with --origin",
+  );
 }
 
 /** A successor's key must not come to lie in the folder unasked, nor be one that is about to be moved aside. */
@@ -175,7 +210,7 @@ async function handOver(backup: Copy, dir: string): Promise<string> {
   for (const part of ["trust", "cosigned", "conflict"] as const)
     if (existsSync(paths[part])) await rename(paths[part], pathsIn(predecessor)[part]);
   await rename(staged.trust, paths.trust);
-  await rename(staged.data, paths.data);
+  if (existsSync(staged.data)) await rename(staged.data, paths.data);
   for (const part of secrets) await rename(`${paths[part]}.successor`, paths[part]);
   await syncFolder(paths.secrets);
   return predecessor;

@@ -1,7 +1,7 @@
 import { readText } from "../keyfile/files.js";
+import { recordOf } from "../ledger/data.js";
 import { scanStored } from "../ledger/entries.js";
 import { openOwnCheckpoint } from "../ledger/head.js";
-import { lastCheckpointAt } from "../ledger/last-checkpoint.js";
 import type { Paths } from "../ledger/paths.js";
 import type { Reads } from "../store/store.js";
 import type { Entries } from "./backup-file.js";
@@ -33,6 +33,6 @@ export async function signedIn(paths: Paths, logKey: Uint8Array) {
   const cosigned = readText(paths.cosigned, "").then((note) => openOwnCheckpoint(note, logKey));
   return {
     cosigned: await cosigned.catch(orNone),
-    signed: await lastCheckpointAt(paths.lastCheckpoint, logKey).read().catch(orNone),
+    signed: await recordOf(paths, logKey).read().catch(orNone),
   };
 }

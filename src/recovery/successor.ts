@@ -2,7 +2,8 @@ import { signCheckpoint, type SignedHead } from "../checkpoint/checkpoint.js";
 import { replaceLog } from "../checkpoint/trust-edit.js";
 import { CounterfoilError, present } from "../errors.js";
 import { createFile } from "../keyfile/files.js";
-import { createData, createSecrets, type GivenKeys } from "../ledger/folder.js";
+import { createData, share } from "../ledger/data.js";
+import { createSecrets, type GivenKeys, type InStore } from "../ledger/folder.js";
 import { pathsIn } from "../ledger/paths.js";
 import type { Tree } from "../merkle/tree.js";
 import { type Control, originsOf } from "../receipt/control.js";
@@ -17,7 +18,7 @@ import { rebuild } from "./rebuild.js";
 //
 // Admin keys and reader tokens are not carried over: one that was revoked after the backup would come back to life.
 
-export interface Succession {
+export interface Succession extends InStore {
   backup: Copy;
   /** The newest that the old log is known to have signed. */
   last: SignedHead;
@@ -34,7 +35,7 @@ export interface Successor {
 
 /** Creates a whole ledger in `dir`, which is empty. */
 export async function createSuccessor(dir: string, succession: Succession): Promise<Successor> {
-  const { backup, last, origin, onProgress } = succession;
+  const { backup, last, origin, store: url, onProgress } = succession;
   const paths = pathsIn(dir);
   const { origins, loggedAt: began } = await genesisOf(backup);
   if (origins.includes(origin))
@@ -80,10 +81,11 @@ export async function createSuccessor(dir: string, succession: Succession): Prom
   const headOf = (tree: Tree) =>
     signCheckpoint(origin, { size: tree.size, root: tree.root() }, Math.floor(newest / 1000), signer);
 
-  const store = await createData(paths.data);
-  const building = rebuild(store, { origin, entries: entries(), dropsRepeats: true, headOf, onProgress });
-  const head = await building.finally(() => store.close());
+  const head = await createData(paths, url, (store) =>
+    rebuild(store, { origin, entries: entries(), dropsRepeats: true, headOf, onProgress }),
+  );
   await record.write(head.note);
+  if (url !== undefined) await share(paths);
   return { head, signers: [...new Set(names.values())] };
 }
 

@@ -1,7 +1,7 @@
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { leafHash } from "../merkle/hash.js";
-import { formatTilePath, joinEntries, LEVELS, TILE_WIDTH, tileAbove } from "../merkle/tile.js";
+import { joinEntries, LEVELS, TILE_WIDTH, tileAbove, tileFile } from "../merkle/tile.js";
 import { Tree } from "../merkle/tree.js";
 import type { Copy } from "./backup-file.js";
 
@@ -12,7 +12,7 @@ export async function writeTiles(dir: string, copy: Copy): Promise<void> {
     await writeFile(join(dir, name), content, { flush: true });
   }
   const writeTile = (level: number | "entries", index: number, width: number, content: Uint8Array) =>
-    width > 0 ? write(`tile/${level}/${formatTilePath({ index, width })}`, content) : undefined;
+    width > 0 ? write(tileFile(level, { index, width }), content) : undefined;
 
   const tree = Tree.empty();
   const leaves = [];

@@ -9,7 +9,8 @@ import { tokenHash } from "../receipt/control.js";
 import { digestOf } from "../receipt/json.js";
 import { shaped } from "../receipt/shape.js";
 import { createGatewayApp, type GatewayListenOptions } from "./gateway-app.js";
-import { isLoopback, listen, type RunningServer } from "./listen.js";
+import { isLoopback } from "../loopback.js";
+import { listen, type RunningServer } from "./listen.js";
 
 const Wait = v.strictObject({
   wait_ms: v.optional(

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import swagger from "@fastify/swagger";
 import type { FastifyInstance } from "fastify";
 import * as v from "valibot";
-import { type ErrorCode, quote } from "../errors.js";
+import { type ErrorCode, type Failure, quote } from "../errors.js";
 import type { Ledger } from "../ledger/ledger.js";
 import { VERSION } from "../version.js";
 import { addAppendRoute } from "./append-route.js";
@@ -20,6 +20,12 @@ import { takeTurns } from "./turns.js";
 
 /** Of the ledger's own making, but no news: a halt is told when it begins. */
 const ROUTINE: ErrorCode[] = ["overloaded", "quorum_not_met", "halted", "damaged"];
+
+/** Where the database is, and what it said, is not for everyone. */
+const STORE_AWAY: Failure = {
+  code: "halted",
+  message: "the ledger cannot reach its store; try again shortly",
+};
 
 /** The port is 8962 by default. */
 export interface ServeOptions extends ListenOptions {
@@ -42,7 +48,8 @@ export async function createApp(ledger: Ledger, options: ServeOptions): Promise<
 
   const toldAt = { overloaded: -Infinity, rate_limited: -Infinity };
   app.setErrorHandler(async (error, request, reply) => {
-    const failure = describeError(error);
+    const described = describeError(error);
+    const failure = described.code === "unreachable" ? STORE_AWAY : described;
     const { code } = failure;
     metrics.countError(code);
     ledger.distrust(error);
@@ -89,6 +96,7 @@ function addServiceRoutes(get: AddRoute, app: FastifyInstance, ledger: Ledger, m
   get({
     url: "/healthz",
     summary: "The process is running",
+    isLocal: true,
     ...ok,
     handle: () => ({ status: "ok" as const }),
   });
@@ -104,6 +112,7 @@ function addServiceRoutes(get: AddRoute, app: FastifyInstance, ledger: Ledger, m
   get({
     url: "/openapi.json",
     summary: "This document",
+    isLocal: true,
     access: "public",
     reply: v.unknown(),
     handle: () => app.swagger(),
@@ -113,6 +122,7 @@ function addServiceRoutes(get: AddRoute, app: FastifyInstance, ledger: Ledger, m
     summary: "Prometheus metrics",
     access: "reader",
     isLight: true,
+    isLocal: true,
     reply: v.string(),
     contentType: metrics.registry.contentType,
     handle: () => metrics.registry.metrics(),

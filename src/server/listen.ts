@@ -1,8 +1,9 @@
 import { once } from "node:events";
 import { STATUS_CODES } from "node:http";
-import { type AddressInfo, BlockList, isIPv6, Server, type Socket } from "node:net";
+import { type AddressInfo, isIPv6, Server, type Socket } from "node:net";
 import fastify, { type FastifyInstance, type FastifyServerOptions } from "fastify";
 import { codeOf, CounterfoilError, type Failure, messageOf } from "../errors.js";
+import { isLoopback } from "../loopback.js";
 import { statusOf } from "./errors.js";
 
 const HEADERS_MS = 10_000;
@@ -28,15 +29,6 @@ export interface RunningServer {
   url: string;
   /** Stops listening and answers the requests under way. What it serves stays open. */
   close(): Promise<void>;
-}
-
-const LOOPBACK = new BlockList();
-LOOPBACK.addSubnet("127.0.0.0", 8);
-LOOPBACK.addAddress("::1", "ipv6");
-
-export function isLoopback(host: string): boolean {
-  const address = host.replace(/^\[(.*)\]$/, "$1");
-  return host === "localhost" || LOOPBACK.check(address, isIPv6(address) ? "ipv6" : "ipv4");
 }
 
 export function checkExposure({ host = "127.0.0.1", tls, behindProxy }: ListenOptions): void {

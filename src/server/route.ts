@@ -16,6 +16,8 @@ export interface Route<Query extends Schema, Params extends Schema, Reply extend
   access: "public" | "reader" | "gateway";
   /** Other routes for readers wait their turn behind each other. */
   isLight?: true;
+  /** It is about this process, and so is answered even while a shared store is away. */
+  isLocal?: true;
   query?: Query;
   params?: Params;
   reply: Reply;
@@ -55,7 +57,18 @@ export const ERROR_RESPONSE = response("A coded error.", ErrorReply);
 /** Adds GET routes whose one declaration gives their checks, their types, their access and their OpenAPI entry. */
 export function getRoutes(app: FastifyInstance, reads: LedgerReads): AddRoute {
   const inTurn = heavyReads();
-  return ({ url, summary, access, isLight, query, params, reply: replySchema, contentType, handle }) => {
+  return ({
+    url,
+    summary,
+    access,
+    isLight,
+    isLocal,
+    query,
+    params,
+    reply: replySchema,
+    contentType,
+    handle,
+  }) => {
     app.get(url, {
       schema: {
         summary,
@@ -65,9 +78,15 @@ export function getRoutes(app: FastifyInstance, reads: LedgerReads): AddRoute {
         response: { 200: response(summary, replySchema, contentType), default: ERROR_RESPONSE },
       },
       onRequest(request, reply, done) {
-        if (access !== "public") requireToken(request, reads, access);
-        reply.header("cache-control", "no-store");
-        done();
+        const admit = () => {
+          if (access !== "public") requireToken(request, reads, access);
+          reply.header("cache-control", "no-store");
+          done();
+        };
+        // Another node may have just signed a larger tree, or ended this token.
+        const refreshing = isLocal ? undefined : reads.refresh();
+        if (refreshing) refreshing.then(admit).catch(done);
+        else admit();
       },
       handler(request, reply) {
         if (contentType) reply.type(contentType);

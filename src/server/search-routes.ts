@@ -191,7 +191,7 @@ function toWire({ index, leaf, loggedAt, findings }: Item): v.InferOutput<typeof
   return {
     index,
     receipt_hash: hashOf(leaf),
-    logged_at: new Date(loggedAt).toISOString(),
+    logged_at: loggedAt === api.UNKNOWN_TIME ? null : new Date(loggedAt).toISOString(),
     receipt,
     findings,
   };

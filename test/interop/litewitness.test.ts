@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { LedgerClient, loadSigner, signReceipt } from "../../src/index.js";
 import { CLI, run, serveIn, startIn } from "../support/cli.js";
-import { freePort } from "../support/http.js";
+import { freePort } from "../support/port.js";
 import { ORIGIN } from "../support/ledger.js";
 import { addKey, call, testKey } from "../support/receipts.js";
 import { logKeyOf, until } from "../support/witness.js";

@@ -6,7 +6,8 @@ import { ClientCredentialsProvider, StreamableHTTPClientTransport } from "@model
 import { exportJWK, generateKeyPair, type JWTPayload, SignJWT, UnsecuredJWT } from "jose";
 import { expect, test } from "vitest";
 import { ALLOW_ALL } from "../support/gateway.js";
-import { freePort, serveHttp } from "../support/http.js";
+import { serveHttp } from "../support/http.js";
+import { freePort } from "../support/port.js";
 import { clientOf, eventually, pendingIn, SESSIONLESS, textOf, withMcp } from "../support/mcp.js";
 
 const [ISSUER, RESOURCE] = ["https://login.example", "https://shop.example/mcp"];

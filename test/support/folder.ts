@@ -5,7 +5,7 @@ import { openParts } from "../../src/ledger/folder.js";
 import type { LogParts } from "../../src/ledger/log.js";
 import { pathsIn } from "../../src/ledger/paths.js";
 import type { Write } from "../../src/store/store.js";
-import { startLedger, tempDir } from "./ledger.js";
+import { startLedger, storeOf, tempDir } from "./ledger.js";
 import { at, bytesOf, chainOf, testKey } from "./receipts.js";
 
 export const QUIET = { onProgress: () => undefined };
@@ -19,7 +19,7 @@ export async function grow(dir: string, count: number): Promise<void> {
 }
 
 export async function offline<T>(dir: string, work: (parts: LogParts) => Promise<T>): Promise<T> {
-  const parts = await openParts(dir);
+  const parts = await openParts(dir, { store: storeOf(dir) });
   return work(parts).finally(() => parts.store.close());
 }
 

@@ -16,15 +16,6 @@ export async function serveHttp(
   return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
 }
 
-/** A port on loopback that nothing listens on. */
-export async function freePort(): Promise<number> {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address() as AddressInfo;
-  await once(server.close(), "close");
-  return port;
-}
-
 /** A webhook that keeps what it is sent, after failing `failures` times. */
 export async function startWebhook(failures = 0) {
   const alerts: Record<string, unknown>[] = [];

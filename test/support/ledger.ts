@@ -8,6 +8,7 @@ import { Ledger, type LedgerOptions } from "../../src/ledger/ledger.js";
 import type { LogParts } from "../../src/ledger/log.js";
 import { pathsIn } from "../../src/ledger/paths.js";
 import { initLedger, serveLedger } from "../../src/server/index.js";
+import { newStoreUrl } from "./engine.js";
 import { addKey, type TestKey } from "./receipts.js";
 
 export const ORIGIN = "ledger.example/test";
@@ -18,31 +19,41 @@ export function tempDir(): string {
   return dir;
 }
 
-export async function newFolder(): Promise<string> {
+const stores = new Map<string, string | undefined>();
+
+/** Where `newFolder` put a folder's data. */
+export const storeOf = (dir: string) => stores.get(dir);
+
+/** On the project's engine, unless a database is given. */
+export async function newFolder(given?: string): Promise<string> {
   const dir = join(tempDir(), "ledger");
-  await initLedger(dir, { origin: ORIGIN });
+  const store = given ?? (await newStoreUrl());
+  await initLedger(dir, { origin: ORIGIN, store });
+  stores.set(dir, store);
   return dir;
 }
 
 interface StartOptions extends LedgerOptions {
   port?: number;
   dir?: string;
+  store?: string | undefined;
   gateways?: TestKey[];
   /** Replaces some of the ledger's parts, to pause or fail them. */
   wrap?: (parts: LogParts) => Partial<LogParts>;
 }
 
-/** A real ledger on LevelDB behind a real server, stopped when the test ends. */
+/** A real ledger behind a real server, stopped when the test ends. */
 export async function startLedger({
   dir: given,
+  store,
   gateways = [],
   wrap,
   port = 0,
   ...options
 }: StartOptions = {}) {
-  const dir = given ?? (await newFolder());
+  const dir = given ?? (await newFolder(store));
   const paths = pathsIn(dir);
-  const parts = await openParts(dir);
+  const parts = await openParts(dir, { store: store ?? storeOf(dir) });
   const notices: string[] = [];
   const onNotice = (message: string) => void notices.push(message);
   const ledger = await Ledger.open({ ...parts, ...wrap?.(parts) }, { threads: 1, onNotice, ...options });

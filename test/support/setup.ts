@@ -9,9 +9,11 @@ if (FUZZ_RUNS !== undefined) vi.setConfig({ testTimeout: 0 });
 
 // A developer's own settings must not reach the commands under test.
 for (const name of Object.keys(process.env)) {
-  if (name.startsWith("COUNTERFOIL_")) Reflect.deleteProperty(process.env, name);
+  if (/^(COUNTERFOIL_|AWS_|PG)/.test(name)) Reflect.deleteProperty(process.env, name);
 }
 
 // Where .ci/install-peers puts the outside programs.
-const tools = ["bin", "python/bin"].map((folder) => join(import.meta.dirname, "../../.tools", folder));
+const tools = ["bin", "python/bin", "seaweedfs/bin"].map((folder) =>
+  join(import.meta.dirname, "../../.tools", folder),
+);
 process.env.PATH = [...tools, process.env.PATH].join(delimiter);

@@ -1,14 +1,9 @@
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { CounterfoilError, quote } from "../../errors.js";
 import { type Body, takeBodiesAsBytes } from "../../server/bodies.js";
+import { isLoopback } from "../../loopback.js";
 import { describeError, statusOf } from "../../server/errors.js";
-import {
-  createServer,
-  isLoopback,
-  listen,
-  type ListenOptions,
-  type RunningServer,
-} from "../../server/listen.js";
+import { createServer, listen, type ListenOptions, type RunningServer } from "../../server/listen.js";
 import { bearerOf } from "../../server/route.js";
 import { MAX_DELAY_MS, MissingScope } from "./exchange.js";
 import { decodeHeader, METHOD_HEADER, mirroredBy, SESSION_HEADER, VERSION_HEADER } from "./headers.js";

@@ -144,7 +144,7 @@ function Proved({ snapshot, found }: Proof) {
                 <code>{describeKey(publicKey)}</code>
               </Row>
               <Row label={t.logged}>
-                <Time at={parseTime(loggedAt)} />
+                <Time at={parseTime(loggedAt ?? "")} />
               </Row>
             </dl>
           </Card>
