@@ -4,7 +4,8 @@ import { existsSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { signReceipt } from "../../src/index.js";
-import { CLI } from "../support/cli.js";
+import { CLI, run } from "../support/cli.js";
+import { codeBlocks } from "../support/docs.js";
 import { copyOf, flipBit } from "../support/folder.js";
 import { startLedger } from "../support/ledger.js";
 import { bytesOf, call, chainOf, testKey } from "../support/receipts.js";
@@ -112,4 +113,13 @@ test("--follow publishes each cosigned checkpoint, and outlasts the ledger's res
   await until(() => expect(read("copy/checkpoint")).toMatch(/\n9\n[^]*— w1 /));
   child.kill();
   expect(await once(child, "exit")).toEqual([0, null]);
+});
+
+test("the page's commands run", async () => {
+  const { cwd } = await withReceipts(5);
+  const script = `counterfoil() { "${process.execPath}" "${CLI}" "$@"; }\n${codeBlocks("docs/publishing.md", "sh").join("")}`;
+  expect(await run("sh", ["-e", "-c", script], { cwd })).toMatchObject({
+    code: 0,
+    stdout: has(/HASHES SOUND.*\nSOUND/s),
+  });
 });
