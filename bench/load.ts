@@ -17,20 +17,24 @@ export function request(path: string, body = "", token = ""): Buffer {
   return Buffer.from(`${body ? "POST" : "GET"} ${path} HTTP/1.1\r\nhost: localhost\r\n${headers}\r\n${body}`);
 }
 
+const buffer = Buffer.alloc(256 << 10);
+
 /** A kept-alive connection with one request out at a time. */
 function open(url: string) {
-  const buffer = Buffer.alloc(256 << 10);
   let waiting: { resolve: () => void; reject: (error: Error) => void } | undefined;
   let unread = 0;
 
   function onBytes(length: number): boolean {
     if (unread === 0) {
       const head = buffer.toString("latin1", 0, buffer.indexOf("\r\n\r\n") + 4);
-      const [, size] = /^HTTP\/1\.1 20[01] .*content-length: (\d+)/is.exec(head) ?? [];
-      if (size === undefined) waiting?.reject(new Error(buffer.toString("utf8", 0, length)));
+      const [, size = Infinity] = /content-length: (\d+)/i.exec(head) ?? [];
+      if (!/^HTTP\/1\.1 20[01] /.test(head)) waiting?.reject(new Error(buffer.toString("utf8", 0, length)));
       unread = head.length + Number(size);
     }
-    if ((unread -= length) === 0) waiting?.resolve();
+    unread -= length;
+    // A reply of no stated length comes in chunks.
+    if (unread === Infinity && buffer.toString("latin1", length - 5, length) === "0\r\n\r\n") unread = 0;
+    if (unread === 0) waiting?.resolve();
     return true;
   }
   const { hostname, port } = new URL(url);
