@@ -19,7 +19,7 @@ test.each([
 ])(
   "under synchronous_standby_names = '%s', of %j no commit ends without %j",
   (standbyNames, connected, sure) => {
-    expect(standbysOf({ standbyNames, connected })?.synchronous).toEqual(sure);
+    expect(standbysOf({ standbyNames, connected })).toEqual(sure);
   },
 );
 

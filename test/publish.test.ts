@@ -117,6 +117,15 @@ test.each([
   },
 );
 
+test("a tree that ends with a group gets its own upper tiles, though a larger one's run has passed there", async () => {
+  const { site, files, writes } = inMemory();
+  writes.left = 100;
+  await expect(publish(site, await headAt(70_000), false)).rejects.toThrow("cut off");
+  writes.left = Infinity;
+  await publish(site, await headAt(16_384), false);
+  expect(filesOf(16_384, false).filter((path) => !files.has(path))).toEqual([]);
+});
+
 test("nothing that the signed tree does not vouch for is published", async () => {
   for (const spoiled of ["tile/0/001", "tile/entries/001", "tile/1/000.p/3"]) {
     const { site, files } = inMemory();

@@ -79,7 +79,7 @@ async function start(options: AuditOptions, onFalse: OnFalse): Promise<void> {
   const { url, trust, token } = await locate(options, {
     asReader: options.tiles === undefined && !options.hashesOnly,
   });
-  const source = options.tiles === undefined ? await reach({ url, token }) : openSite(options.tiles);
+  const source = options.tiles === undefined ? await reach(url, token, options) : openSite(options.tiles);
   const scratch = await openState(options.state);
   const checks: Checks = {
     filter,
@@ -201,7 +201,8 @@ async function nextCheckpoint(
   }
 }
 
-async function reach(options: { url: string; token: string | undefined }): Promise<LogSource> {
-  await withAdvice(httpSource(new Transport({ ...options, ...FIRST_CONTACT })).newest());
-  return httpSource(new Transport(options));
+/** A token that was only found in the folder goes to no CDN or bucket. A ledger's tree head is verified before it is sent. */
+async function reach(url: string, token: string | undefined, given: ConnectOptions): Promise<LogSource> {
+  const head = await withAdvice(httpSource(new Transport({ url, ...FIRST_CONTACT })).newest());
+  return httpSource(new Transport({ url, token: (head ?? given.token) === undefined ? undefined : token }));
 }

@@ -84,6 +84,12 @@ export function period(text: string): number {
   return duration(text);
 }
 
+/** Where a bare number would be taken for days. */
+export function periodWithUnit(text: string): number {
+  if (/\d$/.test(text)) throw new InvalidArgumentError("It needs a unit, as in 365d.");
+  return period(text);
+}
+
 export function threshold(text: string): string {
   if (!/^(0|[1-9]\d*|all|any|none)$/.test(text))
     throw new InvalidArgumentError("It is a number, all, any or none.");

@@ -13,6 +13,7 @@ import {
   MAX_AGE,
   OUTSIDE_KEY,
   period,
+  periodWithUnit,
   positive,
   repeated,
   searching,
@@ -268,7 +269,11 @@ export function buildProgram(): Command {
     .option("--follow", "keep publishing")
     .option("--interval <duration>", "how often to look for more", period, 2)
     .option(...WAIT)
-    .option("--lock <duration>", "put each file under Object Lock for this long, such as 365d", period)
+    .option(
+      "--lock <duration>",
+      "put each file under Object Lock for this long, such as 365d",
+      periodWithUnit,
+    )
     .addOption(
       new Option(
         "--lock-mode <mode>",

@@ -1,3 +1,5 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SignedHead } from "../checkpoint/checkpoint.js";
 import { History } from "../client/history.js";
@@ -8,6 +10,7 @@ import { count, CounterfoilError, failureOf, present } from "../errors.js";
 import type { Lock } from "../publish/bucket.js";
 import { Publisher } from "../publish/publisher.js";
 import { openSite } from "../publish/site.js";
+import { formatTime } from "../receipt/time.js";
 import { connect, type ConnectOptions, locate } from "./connect.js";
 import { describeFailure, describeHead, headOf, report, warn } from "./output.js";
 import { startProgress } from "./progress.js";
@@ -26,10 +29,14 @@ export async function publish(place: string, options: PublishOptions): Promise<v
   const { entries: asReader = false, lock, lockMode } = options;
   if (lockMode !== undefined && lock === undefined)
     throw new CounterfoilError("usage", "--lock-mode goes with --lock");
-  const site = openSite(
-    place,
-    lock === undefined ? undefined : { mode: lockMode ?? "compliance", seconds: lock },
-  );
+  const mode = lockMode ?? "compliance";
+  const site = openSite(place, lock === undefined ? undefined : { mode, seconds: lock });
+  const locked = () =>
+    lock === undefined
+      ? ""
+      : `. What it writes now is locked in ${mode} mode until ${formatTime(Date.now() + lock * 1000)}`;
+  if (["secrets", "log.key"].some((name) => existsSync(join(place, name))))
+    throw new CounterfoilError("usage", `${place} holds a ledger's secrets; publish to a folder of its own`);
   const newest = present((await connect(options, { asReader })).client.checkpoint);
   const { url, trust, token } = await locate(options, { asReader });
   const transport = new Transport({ url, token });
@@ -58,7 +65,7 @@ export async function publish(place: string, options: PublishOptions): Promise<v
     const { head: held, files } = await publisher.publish(head).finally(() => progress.clear());
     if (held.size !== last?.size) {
       report(options, { to: place, ...headOf(held), entries: asReader, files_written: files }, [
-        `${place} has ${describeHead(held)}, ${asReader ? "whole" : "as hashes only"}; wrote ${count(files, "file")}.`,
+        `${place} has ${describeHead(held)}, ${asReader ? "with the entries" : "as hashes only"}; wrote ${count(files, "file")}${locked()}.`,
       ]);
     }
     last = head;

@@ -206,7 +206,7 @@ export async function acceptStore(options: CommonOptions & InStore): Promise<voi
   const { head, unasked } = await accept(options.dir ?? DEFAULT_DIR, options.store);
   warn(...unasked.map((why) => `This witness could not be asked, so it rules nothing out: ${why}`));
   report(options, { ...headOf(head), witnesses_unasked: unasked }, [
-    `Nodes may sign ${describeHead(head)}, on this database. They go on in a few seconds.`,
+    `Nodes may sign ${describeHead(head)}, on this database.`,
     "Never promote or serve a server that did not follow this one.",
   ]);
 }

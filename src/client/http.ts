@@ -21,7 +21,7 @@ export interface Answer {
   body: Uint8Array;
   /** 0 if the peer did not ask for a pause. */
   retryAfterMs: number;
-  etag?: string | undefined;
+  headers?: Headers;
 }
 
 /** `what` names the address in the error. The address itself stays out, since it may hold a secret. */
@@ -66,8 +66,12 @@ export async function exchange(url: URL, options: Exchange): Promise<Answer> {
       0,
       /^\d+$/.test(after) ? Number(after) * 1000 : Date.parse(after) - Date.now() || 0,
     );
-    const etag = response.headers.get("etag") ?? undefined;
-    return { status: response.status, body: await readBody(response, options), retryAfterMs, etag };
+    return {
+      status: response.status,
+      body: await readBody(response, options),
+      retryAfterMs,
+      headers: response.headers,
+    };
   } catch (cause) {
     if (cause instanceof CounterfoilError) throw cause;
     const reason = messageOf((cause as { cause?: unknown }).cause ?? cause) || messageOf(cause);

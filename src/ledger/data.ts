@@ -66,13 +66,13 @@ export async function createData<T>(
 }
 
 /** Throws unless `url` is given exactly if the folder's data is in a database. */
-export function requireEngine(paths: Paths, url: string | undefined, flag = "--store"): void {
+export function requireEngine(paths: Paths, url: string | undefined): void {
   if (isShared(paths) === (url !== undefined)) return;
   throw new CounterfoilError(
     "usage",
     url === undefined
-      ? `this ledger's data is in PostgreSQL; name the database with ${flag}`
-      : `this ledger's data is not in PostgreSQL, so ${flag} does not apply. To move it there, stop it, run "counterfoil backup", and then "counterfoil restore --store"`,
+      ? "this ledger's data is in PostgreSQL; name the database with --store or COUNTERFOIL_STORE"
+      : `this ledger's data is not in PostgreSQL, so leave out --store and unset COUNTERFOIL_STORE. To move it there, stop it, run "counterfoil backup", and then "counterfoil restore --store"`,
   );
 }
 

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { mkdir, rm } from "node:fs/promises";
+import { mkdir, rm, rmdir } from "node:fs/promises";
 import { dirname } from "node:path";
 import { ED25519, formatVerifierKey, isKeyName, noteKey } from "../checkpoint/note.js";
 import { formatLogTrust } from "../checkpoint/trust.js";
@@ -60,6 +60,7 @@ export async function initLedger(
   if (taken !== undefined)
     throw badFolder(`${taken} already exists, and init replaces nothing; use another --dir`);
 
+  const isNew = !existsSync(dir);
   const { key, entries, ...secrets } = await createSecrets(dir, origin, {}, given);
   try {
     await createFile(paths.trust, formatLogTrust(key), 0o644);
@@ -72,6 +73,7 @@ export async function initLedger(
     await Promise.all(
       [paths.data, paths.secrets, paths.trust].map((path) => rm(path, { recursive: true, force: true })),
     );
+    if (isNew) await rmdir(dir).catch(() => undefined);
     throw error;
   }
   await Promise.all([dir, dirname(dir)].map(syncFolder));
@@ -151,9 +153,6 @@ export function requireLedger(dir: string, url?: string): Paths {
     badFolder(`${dir} has ${what}. Put ${path} back, or continue from a backup with "counterfoil restore"`);
   if (!hasKey && !hasData)
     throw badFolder(`there is no ledger in ${dir}; create one with "counterfoil init --dir ${dir}"`);
-  requireEngine(paths, url);
-  if (existsSync(paths.moved) && url === undefined)
-    throw badFolder(`${paths.data} was moved to PostgreSQL, and never signs again`);
   if (!hasData && existsSync(`${paths.data}.rebuilding`))
     throw badFolder(
       `an fsck was cut off after moving ${paths.data} aside; rename ${paths.data}.rebuilding to that`,
@@ -161,6 +160,9 @@ export function requireLedger(dir: string, url?: string): Paths {
   if (!hasData)
     throw lacks("a log key but no data, and starting empty would sign a second history", paths.data);
   if (!hasKey) throw lacks("data but no log key, so nothing can be signed", paths.logKey);
+  requireEngine(paths, url);
+  if (existsSync(paths.moved) && url === undefined)
+    throw badFolder(`${paths.data} was moved to PostgreSQL, and never signs again`);
   if (!existsSync(paths.lastCheckpoint) && url === undefined)
     throw lacks("no last-checkpoint, so nothing shows that its data is the newest", paths.lastCheckpoint);
   return paths;

@@ -118,6 +118,7 @@ export class Ledger {
       // The threads may know keys that the failed commit added.
       await this.#closePools();
       this.#pool = new CheckPool(log.registry.keys, threads);
+      await witnessing.consult();
       witnessing.grew();
     });
     peers?.start(witnessing);
@@ -133,6 +134,8 @@ export class Ledger {
       const log = await Log.open(parts);
       if (!isWhole)
         onNotice("one of the two slots of last-checkpoint was spoiled, and is written anew", "slot_spoiled");
+      const caveat = await shared?.caveat();
+      if (caveat !== undefined) onNotice(caveat, "failover_unready");
       const policy = new PolicyFile(paths.trust, onNotice);
       const upkeep = new Upkeep({
         log,

@@ -96,6 +96,7 @@ export class Log implements Derived {
     if (!(await found.contains(this.#head)))
       throw new CounterfoilError("damaged", "the reopened data lacks entries that were acknowledged");
     ({ tree: this.tree, registry: this.registry, search: this.search, head: this.#head } = found);
+    this.#loggedAt = Math.max(this.#loggedAt, found.#loggedAt);
   }
 
   /**

@@ -12,6 +12,7 @@ export const NOTICE_LEVELS = {
   reopened: "info",
   damaged: "error",
   slot_spoiled: "warn",
+  failover_unready: "warn",
   scrub_failed: "warn",
 } as const;
 

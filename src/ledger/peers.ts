@@ -14,10 +14,13 @@ const POLL_MS = 100;
  */
 const CONFIRMED_MS = 1000;
 const LEASE_MS = 3000;
+/** A node that cannot reach a quorum lets another try, after trying for this long itself. */
+const TRY_MS = 5000;
 
 /** What it needs of the node's dealings with witnesses. */
 interface Witnessing {
   readonly statuses: readonly unknown[];
+  readonly isStuck: boolean;
   adopt(board: Board): Promise<void>;
   grew(): void;
 }
@@ -105,8 +108,14 @@ export class Peers {
   async close(): Promise<void> {
     this.#closed.abort();
     await this.#polling;
-    // So that another need not wait for the lease to end.
-    if (this.isPushing) await this.#shared.lease(0, this.#witnessing?.statuses).catch(() => undefined);
+    await this.#resign().catch(() => undefined);
+  }
+
+  /** So that another need not wait for the lease to end. */
+  async #resign(): Promise<void> {
+    if (!this.isPushing) return;
+    this.#leasedAt = -Infinity;
+    await this.#shared.lease(0, this.#witnessing?.statuses);
   }
 
   async #show(head: SignedHead): Promise<Board> {
@@ -132,11 +141,16 @@ export class Peers {
 
   async #poll(witnessing: Witnessing): Promise<void> {
     const { signal } = this.#closed;
-    for (let askedAt = 0; !signal.aborted;) {
+    for (let askAt = 0, pushingSince = performance.now(); !signal.aborted;) {
       try {
         await this.refresh();
-        if (witnessing.statuses.length > 0 && performance.now() - askedAt > LEASE_MS / 4) {
-          askedAt = performance.now();
+        const now = performance.now();
+        if (!this.isPushing) pushingSince = now;
+        if (now - pushingSince > TRY_MS && witnessing.isStuck) {
+          askAt = now + LEASE_MS / 2;
+          await this.#resign();
+        } else if (now >= askAt && witnessing.statuses.length > 0) {
+          askAt = now + LEASE_MS / 4;
           await this.lease();
         }
         witnessing.grew();

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { codeOf, CounterfoilError, messageOf, present } from "../errors.js";
 import { createFile } from "../keyfile/files.js";
-import type { Store } from "../store/store.js";
+import type { Stop, Store } from "../store/store.js";
 import type { Log } from "./log.js";
 import type { OnNotice } from "./notices.js";
 import { Scrub, walkEntries } from "./scrub.js";
@@ -65,12 +65,8 @@ export class Upkeep {
 
   /** This node signs nothing after this returns, and any others soon after. */
   stopForConflict(cause: string): void {
-    const { store, onNotice } = this.#parts;
     this.#stopped ??= new CounterfoilError("halted", `the ledger has stopped signing: ${cause}`);
-    const noting = store.shared?.stop({ kind: "conflict", reason: cause }).catch((error: unknown) => {
-      onNotice(`cannot stop the other nodes; stop them yourself: ${messageOf(error)}`, "conflict");
-    });
-    if (noting) this.#noting.push(noting);
+    this.#noting.push(this.#stopOthers({ kind: "conflict", reason: cause }));
   }
 
   /** The tree and the registry may now be ahead of the store, and nothing may be signed on top of them. */
@@ -104,13 +100,15 @@ export class Upkeep {
       `the ledger has stopped writing: ${error.message}. Stop it, and run "counterfoil fsck"`,
       "damaged",
     );
-    const noting =
-      store.shared?.stop({ kind: "damaged", reason: `a node found that ${error.message}` }) ??
-      createFile(path, `${error.message}\n`);
     this.#noting.push(
-      noting.catch((cause: unknown) => {
-        onNotice(`a restart will not remember this: ${messageOf(cause)}`, "damaged");
-      }),
+      store.shared
+        ? this.#stopOthers({ kind: "damaged", reason: `a node found that ${error.message}` })
+        : createFile(path, `${error.message}\n`).catch((cause: unknown) => {
+            onNotice(
+              `cannot write ${path}, so a restart will not remember this: ${messageOf(cause)}`,
+              "damaged",
+            );
+          }),
     );
     return true;
   }
@@ -119,6 +117,20 @@ export class Upkeep {
     this.#closed.abort();
     await Promise.all([this.#recovering, ...this.#scrubs.map(({ ended }) => ended)]);
     await Promise.all(this.#noting);
+  }
+
+  /** It never reopens: what it found says nothing of a server that has replaced this one. */
+  async #stopOthers(stop: Stop & { kind: "conflict" | "damaged" }): Promise<void> {
+    const { store, onNotice } = this.#parts;
+    const { signal } = this.#closed;
+    for (let attempt = 0; attempt === 0 || !signal.aborted; attempt++) {
+      try {
+        return await store.shared?.stop(stop);
+      } catch (error) {
+        if (attempt === 0) onNotice(`cannot stop the other nodes yet: ${messageOf(error)}`, stop.kind);
+        await sleep(1000, undefined, { signal }).catch(() => undefined);
+      }
+    }
   }
 
   async #recover(): Promise<void> {
@@ -131,6 +143,7 @@ export class Upkeep {
       try {
         await present(this.#reopen)();
         this.#paused = undefined;
+        if (this.halt) return;
         onNotice("the store is reopened and checked, and the ledger takes entries again", "reopened");
         return;
       } catch (error) {

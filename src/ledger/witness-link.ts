@@ -101,7 +101,11 @@ export class WitnessLink {
 
   /** Whether its cosignature on `head` is worth waiting for. Witnesses that limit their rate would otherwise never meet. */
   isExpected(head: SignedHead): boolean {
-    return this.#failuresInARow < (this.#isPausing ? PAUSES : 1) && this.#cosigned?.head !== head;
+    return this.isUp && this.#cosigned?.head !== head;
+  }
+
+  get isUp(): boolean {
+    return this.#failuresInARow < (this.#isPausing ? PAUSES : 1);
   }
 
   /** When `head` may next be pushed. */
@@ -146,6 +150,13 @@ export class WitnessLink {
     return undefined;
   }
 
+  /** Asks what it holds. If that is a tree which the log lacks, the ledger stops. */
+  async showsConflict(): Promise<boolean> {
+    const { guard, log } = this.#parts;
+    const held = await this.#client.held(log.head.origin, guard.trust).catch(() => undefined);
+    return held !== undefined && !(await guard.check(held, `the witness ${this.witness.name}`));
+  }
+
   close(): void {
     this.#closed.abort();
   }
@@ -185,9 +196,7 @@ export class WitnessLink {
 
   /** A witness's word is only an alarm. A checkpoint that it shows under our own signature can stop the ledger. */
   async #suspect(claim: string): Promise<Trouble> {
-    const { guard, log } = this.#parts;
-    const held = await this.#client.held(log.head.origin, guard.trust).catch(() => undefined);
-    const isProved = held && !(await guard.check(held, `the witness ${this.witness.name}`));
+    const isProved = await this.showsConflict();
     const verdict = isProved
       ? "It has shown the checkpoint"
       : "It shows no checkpoint that proves this, so the ledger goes on; find out whether this folder was rolled back, or its key is in use elsewhere";

@@ -57,8 +57,21 @@ export class Witnessing {
     const cosigned = await parts.cache.read().catch(witnessing.#ignore);
     await witnessing.adopt({ cosigned, statuses: [] });
     witnessing.#step();
-    await Promise.race([Promise.all(witnessing.#pushes), sleep(parts.timing.slow, null, { ref: false })]);
+    await Promise.all([witnessing.#briefly(witnessing.#pushes), witnessing.consult()]);
     return witnessing;
+  }
+
+  /** The same for a shared store, which may be another after each reopening, and where this node may not be pushing. */
+  async consult(): Promise<void> {
+    if (this.#parts.peers) await this.#briefly(this.#links.map((link) => link.showsConflict()));
+  }
+
+  /** Whether the witnesses that answer this node are too few. */
+  get isStuck(): boolean {
+    return !meetsQuorum(
+      this.trust,
+      this.#links.filter(({ isUp }) => isUp).map(({ witness }) => witness),
+    );
   }
 
   get trust(): Trust {
@@ -136,6 +149,10 @@ export class Witnessing {
 
   get #isOver(): boolean {
     return this.#isClosed || this.#parts.guard.hasStopped;
+  }
+
+  async #briefly(answers: Iterable<Promise<unknown>>): Promise<void> {
+    await Promise.race([Promise.all(answers), sleep(this.#parts.timing.slow, null, { ref: false })]);
   }
 
   get #isPushing(): boolean {

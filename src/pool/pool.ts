@@ -63,6 +63,7 @@ export class CheckPool {
   readonly #threads: (Thread | undefined)[];
   readonly #waiting: Slice[] = [];
   readonly #unsettled: Sent[] = [];
+  #isClosed = false;
 
   constructor(keys: KeyTable, threads = Math.min(availableParallelism(), MAX_THREADS)) {
     if (!Number.isInteger(threads) || threads < 1)
@@ -89,12 +90,14 @@ export class CheckPool {
     return (await Promise.all(slicesOf(items).map((slice) => this.check(slice)))).flat();
   }
 
+  /** Work that comes later is never answered: it would start new threads, which keep the process alive. */
   async close(): Promise<void> {
+    this.#isClosed = true;
     await Promise.all(this.#threads.map(async (thread) => thread?.worker.terminate()));
   }
 
   #dispatch(): void {
-    while (this.#waiting.length > 0) {
+    while (this.#waiting.length > 0 && !this.#isClosed) {
       const loads = this.#threads.map((thread) => thread?.jobs.length ?? 0);
       const least = Math.min(...loads);
       if (least >= JOBS_PER_THREAD) return;

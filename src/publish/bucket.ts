@@ -9,6 +9,8 @@ const ATTEMPTS = 5;
 const TIMEOUT_MS = 60_000;
 /** A bundle of the largest entries has 16 MiB. */
 const MAX_FILE_BYTES = 17 << 20;
+/** Our own note, since reading a lock takes a further right. */
+const LOCKED = "x-amz-meta-locked";
 const FOREVER = "max-age=31536000, immutable";
 
 /** S3 Object Lock, on each file from when it is written. */
@@ -34,9 +36,14 @@ export function openBucket(place: string, lock?: Lock): Site {
 
   async function get(path: string): Promise<Answer | undefined> {
     const answer = await send(keyOf(path));
-    return answer.status === 404 && errorIn(answer).code !== "NoSuchBucket"
-      ? undefined
-      : accepted(answer, `read ${path} from ${place}`);
+    if (answer.status === 404 && errorIn(answer).code !== "NoSuchBucket") return undefined;
+    accepted(answer, `read ${path} from ${place}`);
+    if (lock && !answer.headers?.has(LOCKED))
+      throw new CounterfoilError(
+        "usage",
+        `${place} was begun without --lock, so its files are not locked; publish to a new prefix`,
+      );
+    return answer;
   }
 
   let lockChecked: Promise<void> | undefined;
@@ -57,6 +64,7 @@ export function openBucket(place: string, lock?: Lock): Site {
       });
     }
     const locking = lock && {
+      [LOCKED]: "yes",
       "x-amz-object-lock-mode": lock.mode.toUpperCase(),
       "x-amz-object-lock-retain-until-date": new Date(Date.now() + lock.seconds * 1000).toISOString(),
     };
@@ -78,7 +86,12 @@ export function openBucket(place: string, lock?: Lock): Site {
 
     async readCheckpoint() {
       const answer = await get("checkpoint");
-      return answer && { bytes: answer.body, version: answer.etag ?? "*" };
+      if (!lock && answer?.headers?.has(LOCKED))
+        throw new CounterfoilError(
+          "usage",
+          `${place} is under Object Lock, and new files would not be; give --lock`,
+        );
+      return answer && { bytes: answer.body, version: answer.headers?.get("etag") ?? "*" };
     },
 
     async replaceCheckpoint(content, version) {

@@ -20,6 +20,7 @@ import {
  */
 const GROUP = 64;
 const AT_ONCE = 8;
+const ATTEMPTS = 5;
 
 /** Where a static copy is kept. A write is durable when it resolves, and never seen in part. */
 export interface Site extends LogSource {
@@ -61,7 +62,7 @@ export class Publisher {
   /** For a checkpoint that `accept` has passed. The copy's own never goes back, even if others publish to it. */
   async publish(head: SignedHead): Promise<Published> {
     const { site, accept } = this.#options;
-    for (let files = 0; ;) {
+    for (let files = 0, attempt = 0; attempt < ATTEMPTS; attempt++) {
       const found = await site.readCheckpoint();
       const old = found && (await accept(within("the copy's checkpoint", () => textOf(found.bytes))));
       const newest = old && old.size > head.size ? old : head;
@@ -71,6 +72,10 @@ export class Publisher {
       await this.#prune(old?.size ?? 0, head.size);
       return { head, files: files + 1 };
     }
+    throw new CounterfoilError(
+      "overloaded",
+      "the copy's checkpoint keeps changing, or its server refuses every conditional write",
+    );
   }
 
   /** The copy has all hash tiles of the tree of `oldSize`. */
@@ -114,10 +119,10 @@ export class Publisher {
     return count;
   }
 
-  /** The first level-0 tile, from `first` on, of a group that no run has finished. */
+  /** The first level-0 tile, from `first` on, of a group that no run has finished. The last group has this tree's own edge. */
   async #resume(tree: ServedTree, first: number): Promise<number> {
     const { site, withEntries } = this.#options;
-    let [low, high] = [Math.floor(first / GROUP), Math.floor(tileAbove(tree.size, 0) / GROUP)];
+    let [low, high] = [Math.floor(first / GROUP), Math.floor(tileAbove(tree.size - 1, 0) / GROUP)];
     while (low < high) {
       const middle = Math.floor((low + high) / 2);
       const place = { index: (middle + 1) * GROUP - 1, width: TILE_WIDTH };

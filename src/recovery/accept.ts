@@ -39,8 +39,8 @@ export async function acceptStore(
   );
 
   let head: SignedHead = seen;
-  await withDatabase(paths, url, (store) =>
-    store.amend(async (rows, standing) => {
+  await withDatabase(paths, url, async (store) => {
+    await store.amend(async (rows, standing) => {
       if (standing.stopped?.kind !== "damaged") requireNotStopped(standing);
       head = await readHead(rows, publicKey, 0);
       const tree = await Tree.open(storedTiles(rows), head);
@@ -53,7 +53,9 @@ export async function acceptStore(
       }
       await rows.adopt();
       return standing.stopped;
-    }),
-  );
+    });
+    // It waits as nodes do, and throws if one of them objects meanwhile.
+    await store.join();
+  });
   return { head, unasked };
 }

@@ -157,7 +157,7 @@ async function compare(
     );
     if (!head) return undefined;
     if (options.reindex && !signed.isWhole) await record.write(head.note);
-    await compareDerived(stored, rebuilt).catch(problems.note(...UNREADABLE));
+    await compareDerived(stored, rebuilt, options).catch(problems.note(...UNREADABLE));
     return head;
   });
 }
@@ -221,10 +221,10 @@ async function replay(
   return head;
 }
 
-async function compareDerived(stored: Reads, rebuilt: Reads): Promise<void> {
+async function compareDerived(stored: Reads, rebuilt: Reads, { store }: InStore): Promise<void> {
   const [version] = await stored.get([layout.DERIVED_VERSION_KEY]);
-  // Opening rebuilds it then.
-  if (!version || readUint64(version) !== layout.DERIVED_VERSION) return;
+  // Opening a folder rebuilds it then.
+  if (store === undefined && (!version || readUint64(version) !== layout.DERIVED_VERSION)) return;
   for (let { from } = layout.DERIVED; ;) {
     const range = { from, to: layout.DERIVED.to, limit: ROWS_AT_ONCE };
     const [found, right] = await Promise.all([stored.scan(range), rebuilt.scan(range)]);

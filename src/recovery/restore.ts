@@ -7,11 +7,12 @@ import type { Trust } from "../checkpoint/trust.js";
 import { equalBytes, hex, utf8 } from "../crypto/bytes.js";
 import { isInProcess, randomBytes } from "../crypto/index.js";
 import { CounterfoilError, messageOf, within } from "../errors.js";
-import { createFile, replaceFile, syncFolder, unusedPath } from "../keyfile/files.js";
+import { createFile, readIfThere, replaceFile, syncFolder, unusedPath } from "../keyfile/files.js";
 import { type GivenKey, holderOf, loadSigner } from "../keyfile/keys.js";
 import { createData, isShared, share } from "../ledger/data.js";
 import { checkOrigin, type GivenKeys, type InStore, MAX_ORIGIN_BYTES } from "../ledger/folder.js";
 import { type Paths, pathsIn } from "../ledger/paths.js";
+import { DROP } from "../store/postgres-standing.js";
 import { checkBackup, type Copy, type OnProgress } from "./backup-file.js";
 import { oldDatabase, oldFolderData } from "./move.js";
 import { rebuild } from "./rebuild.js";
@@ -61,12 +62,16 @@ export async function restore(backup: Copy, dir: string, options: RestoreOptions
 
   await mkdir(dir, { recursive: true });
   // Not recursive, so that of two restores at once, one fails here.
-  await mkdir(paths.restoring, { mode: 0o700 }).catch((cause: unknown) => {
+  const staged = pathsIn(paths.restoring);
+  await mkdir(paths.restoring, { mode: 0o700 }).catch(async (cause: unknown) => {
     if (!existsSync(paths.restoring)) throw cause;
-    const message = `${paths.restoring} exists; if no other restore is running, remove it`;
+    // No node can have opened a database that only the staged folder names.
+    const [filled, own] = await Promise.all([staged.database, paths.database].map(readIfThere));
+    const isOrphan = filled !== undefined && !(filled === own && isShared(paths));
+    const more = isOrphan ? `, and in the database that it was filling, run: ${DROP}` : "";
+    const message = `${paths.restoring} exists; if no other restore is running, remove it${more}`;
     throw new CounterfoilError("bad_folder", message, { cause });
   });
-  const staged = pathsIn(paths.restoring);
   try {
     if (reason === undefined) {
       await createData(staged, options.store, async (store) => {
@@ -76,15 +81,18 @@ export async function restore(backup: Copy, dir: string, options: RestoreOptions
           headOf: () => last,
           onProgress,
         });
+        await store.shared?.keepCosigned(head);
         await old?.retire();
       });
       // A crash from here on leaves a folder that signs nowhere, and can be restored again.
       if (!existsSync(paths.trust)) await createFile(paths.trust, backup.trust, 0o644);
       if (options.store === undefined) {
+        if (old) await replaceFile(paths.cosigned, [head.note]);
         await rename(staged.data, paths.data);
       } else {
         await replaceFile(paths.database, [await readFile(staged.database)], { mode: 0o600 });
         await share(paths);
+        await rm(paths.cosigned, { force: true });
       }
       return { head, isMove: old !== undefined };
     }

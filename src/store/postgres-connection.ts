@@ -124,10 +124,25 @@ export class Connection {
     // data_corrupted and index_corrupted.
     const code = ["XX001", "XX002"].includes(codeOf(cause) ?? "") ? "damaged" : "unreachable";
     // A name with several addresses fails with an error for each, and no message of its own.
-    const why = messageOf(cause) || codeOf(cause);
-    throw new CounterfoilError(code, `cannot use ${this.name}: ${why}`, { cause });
+    const why = messageOf(cause) || (codeOf(cause) ?? "");
+    const [, advice] = ADVICE.find(([pattern]) => pattern.test(why)) ?? [];
+    throw new CounterfoilError(code, `cannot use ${this.name}: ${why}${advice ? `; ${advice}` : ""}`, {
+      cause,
+    });
   };
 }
+
+/** The driver gives these no code. Only the message depends on them. */
+const ADVICE: [RegExp, string][] = [
+  [/password must be/, "give a password, in the URL or in PGPASSWORD"],
+  [/certificate/, "name its authority's certificate with ?sslrootcert=FILE"],
+  [/permission denied for schema/, "make the role the database's owner, or GRANT CREATE on the schema"],
+  [/read timeout/, "if it has a synchronous standby, that may be down"],
+];
+
+const PARAMETERS =
+  "host port user password options application_name sslmode sslrootcert sslcert sslkey".split(" ");
+const SSL_MODES = ["disable", "require", "verify-ca", "verify-full"];
 
 /** One for each host of a libpq URL. No error quotes it, since it may hold a password. */
 export function addressesIn(url: string): URL[] {
@@ -144,9 +159,18 @@ export function addressesIn(url: string): URL[] {
     }
     const address = new URL(text);
     const { searchParams: parameters } = address;
+    // The driver would ignore a misspelt one, which may have been meant to turn TLS on.
+    const stranger = [...parameters.keys()].find((name) => !PARAMETERS.includes(name));
+    if (stranger !== undefined)
+      throw new CounterfoilError(
+        "usage",
+        `the store's URL may have only these parameters: ${PARAMETERS.join(", ")}`,
+      );
     const named = parameters.get("host") ?? address.hostname;
     const isLocal = /^(\/|%2f)/i.test(named) || isLoopback(named);
     const mode = parameters.get("sslmode") ?? process.env.PGSSLMODE ?? (isLocal ? undefined : "verify-full");
+    if (mode !== undefined && !SSL_MODES.includes(mode))
+      throw new CounterfoilError("usage", `sslmode is one of ${SSL_MODES.join(", ")}`);
     if (mode !== undefined) parameters.set("sslmode", mode);
     // So that each mode means what it does to psql.
     parameters.set("uselibpqcompat", "true");

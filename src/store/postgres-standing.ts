@@ -24,6 +24,8 @@ export const CREATE_STATE = `
     pusher text, pushes_until timestamptz, statuses jsonb, cosigned text, cosigned_size bigint
   )`;
 
+export const DROP = "DROP TABLE counterfoil_rows, counterfoil_state";
+
 /** Takes the server as it is now for the log's own, and has nodes wait $1 milliseconds. */
 export const ADOPT = `
   UPDATE counterfoil_state SET
@@ -31,20 +33,13 @@ export const ADOPT = `
     place = ${PLACE}, timeline = ${TIMELINE}, started = ${STARTED},
     signs_from = now() + $1 * interval '1 ms'`;
 
-/** By application_name. */
-export interface Standbys {
-  connected: string[];
-  /** Those of them without which no commit ends. */
-  synchronous: string[];
-}
-
 export interface Standing {
   format: number;
   id: string;
   stopped: Stop | null;
   timeline: number;
-  /** Null unless commits on this timeline have waited for a standby. */
-  standbys: Standbys | null;
+  /** Those without which no commit ends, by application_name. Null unless commits on this timeline waited for any. */
+  standbys: string[] | null;
   cosigned: string | null;
   statuses: unknown;
   /** Until `signs_from`. */
@@ -99,7 +94,8 @@ export function requireDurable({ fsync, synchronousCommit, standbyNames, isLogge
 }
 
 const WAYS_ON: Record<Stop["kind"], string> = {
-  conflict: 'It must never be signed on again; go on in a successor log with "counterfoil restore --origin"',
+  conflict:
+    'It must never be signed on again. Point the nodes at the server that has all that was signed, if there is one; if not, go on in a successor log with "counterfoil restore --origin"',
   damaged: '"counterfoil fsck" says what can be done',
   moved: "This copy never signs again",
 };
@@ -135,27 +131,26 @@ export async function whyUnsafe(query: Query, standing: Standing): Promise<strin
   const { timeline, timelineNow, standbys } = standing;
   if (timelineNow !== timeline + 1) return "that is not one failover";
   if (!standbys) return "commits did not wait for a standby";
-  if (standbys.synchronous.length === 0) return "commits did not wait for any one standby";
+  if (standbys.length === 0) return "commits did not wait for any one standby";
   // pg_settings leaves out what the role may not read.
   const [own] = await query<{ hasStreamed: boolean; conninfo: string | null; cluster: string }>(`
     SELECT pg_last_wal_receive_lsn() IS NOT NULL AS "hasStreamed", current_setting('cluster_name') AS cluster,
       (SELECT setting FROM pg_settings WHERE name = 'primary_conninfo') AS conninfo`);
   if (!own?.hasStreamed) return "this server was recovered from files, or restarted since its promotion";
-  if (!own.conninfo) {
-    return standbys.synchronous.length === standbys.connected.length
-      ? undefined
-      : "this role cannot read from primary_conninfo which of the standbys it was";
-  }
+  // The primary never heard of a standby that streams from another, so only the name can rule that out.
+  if (own.conninfo === null)
+    return "this role cannot read from primary_conninfo which standby it was; GRANT pg_read_all_settings TO it, and nodes check again";
+  if (own.conninfo === "") return "primary_conninfo no longer says which standby it was";
   const [, stated] = /\bapplication_name\s*=\s*('[^']*'|[^\s&]+)/.exec(own.conninfo) ?? [];
   const name = stated?.replaceAll("'", "") ?? (own.cluster || "walreceiver");
-  return standbys.synchronous.includes(name) ? undefined : `commits did not wait for this standby, ${name}`;
+  return standbys.includes(name) ? undefined : `commits did not wait for this standby, ${name}`;
 }
 
 /** Undefined while none that commits could wait for is connected. Then none ends, and what is recorded still holds. */
 export function standbysOf({
   standbyNames,
   connected,
-}: Pick<Standing, "standbyNames" | "connected">): Standbys | undefined {
+}: Pick<Standing, "standbyNames" | "connected">): string[] | undefined {
   // "[FIRST | ANY] number (names)", or only names. Case does not count, and * matches any.
   const [, needed = "1", list = standbyNames] =
     /^\s*(?:(?:first|any)\s+)?(\d+)\s*\((.*)\)\s*$/is.exec(standbyNames) ?? [];
@@ -165,5 +160,5 @@ export function standbysOf({
   const eligible = connected.filter((name) => names.includes("*") || names.includes(name.toLowerCase()));
   if (eligible.length === 0) return undefined;
   // With one to spare, any of them may lag.
-  return { connected, synchronous: eligible.length <= Number(needed) ? eligible : [] };
+  return eligible.length <= Number(needed) ? eligible : [];
 }

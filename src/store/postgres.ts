@@ -7,6 +7,7 @@ import { CREATE_ROWS, type Query, readsOf, write } from "./postgres-rows.js";
 import {
   ADOPT,
   CREATE_STATE,
+  DROP,
   FORMAT,
   readStanding,
   requireDurable,
@@ -36,8 +37,6 @@ const END_STALLED = `
     OR wait_event = 'SyncRep' AND state_change < now() - interval '${QUERY_MS} ms'
       AND application_name = current_setting('application_name'))`;
 
-const DROP = "DROP TABLE counterfoil_rows, counterfoil_state";
-
 /** A ledger's store in two tables, which any number of nodes use at once. */
 export class PostgresStore implements Store, Sharing {
   readonly shared: Sharing = this;
@@ -58,11 +57,13 @@ export class PostgresStore implements Store, Sharing {
   static async create(url: string): Promise<PostgresStore> {
     const id = randomUUID();
     const connection = await connect(url, async (found, connection) => {
-      if (found !== undefined) {
-        throw new CounterfoilError(
-          "bad_folder",
-          `${connection.name} holds a ledger already, and nothing replaces one. If it was moved, or its restore was cut short, run: ${DROP}`,
-        );
+      if (found) {
+        const isEmpty = (await connection.query("SELECT FROM counterfoil_rows LIMIT 1")).length === 0;
+        const advice =
+          found.stopped?.kind === "moved" || isEmpty
+            ? `That ${isEmpty ? "was never filled" : "was moved"}, so this clears it away: ${DROP}`
+            : "A further node needs a copy of its folder. For anything else, name an empty database with --store or COUNTERFOIL_STORE, or unset that for LevelDB";
+        throw new CounterfoilError("bad_folder", `${connection.name} holds a ledger already. ${advice}`);
       }
       await connection.session(async (query) => {
         await query(`BEGIN; ${CREATE_ROWS}; ${CREATE_STATE}`);
@@ -119,17 +120,37 @@ export class PostgresStore implements Store, Sharing {
     await this.look({ confirm: true });
   }
 
+  async caveat(): Promise<string | undefined> {
+    const blind = await this.#connection
+      .query(`SELECT WHERE current_setting('synchronous_standby_names') <> ''
+      AND NOT pg_has_role('pg_read_all_settings', 'USAGE')`);
+    if (blind.length === 0) return undefined;
+    return "nodes will stop after any failover, since their role cannot tell which standby was promoted; GRANT pg_read_all_settings TO it";
+  }
+
   inTurn<T>(work: (turn: Writable) => Promise<T>): Promise<T> {
     return this.#locked(async (query, commit) => {
-      await check(query);
+      const standing = await check(query);
       // Reads go through the transaction too, so that they fail once the turn is lost.
-      return work({ ...readsOf(query), commit: (writes) => write(query, writes).then(commit) });
+      return work({
+        ...readsOf(query),
+        async commit(writes) {
+          await write(query, writes);
+          // Only now, since `look` would wait for that row.
+          await recordStandbys(query, standing);
+          await commit();
+          await requireStillWaiting(query, standing);
+        },
+      });
     });
   }
 
   async look(options: { confirm: boolean }): Promise<Board> {
-    const { cosigned, statuses } = await check(this.#connection.query, options);
-    return { cosigned: cosigned ?? undefined, statuses };
+    const { query } = this.#connection;
+    const standing = await check(query, options);
+    await recordStandbys(query, standing);
+    if (options.confirm) await requireStillWaiting(query, standing);
+    return { cosigned: standing.cosigned ?? undefined, statuses: standing.statuses };
   }
 
   stop(stop: Stop): Promise<void> {
@@ -230,31 +251,41 @@ export interface Rows extends Reads {
   adopt(): Promise<void>;
 }
 
-/** Throws unless nodes may sign, and keeps the record of the standbys true. */
+/** Throws unless nodes may sign. */
 async function check(query: Query, options?: { confirm: boolean }): Promise<Standing> {
   const standing = await readStanding(query, options);
   requireNotStopped(standing);
   requireDurable(standing);
   requireUnchanged(standing);
-  const standbys = standbysOf(standing);
-  if (standbys && !isDeepStrictEqual(standbys, standing.standbys))
-    await query("UPDATE counterfoil_state SET standbys = $1", [standbys]);
   return standing;
 }
 
-/** `vet` gets the id of the ledger that the database holds, if any. */
+async function recordStandbys(query: Query, standing: Standing): Promise<void> {
+  const standbys = standbysOf(standing);
+  if (standbys && !isDeepStrictEqual(standbys, standing.standbys))
+    await query("UPDATE counterfoil_state SET standbys = $1", [JSON.stringify(standbys)]);
+}
+
+/** Emptying synchronous_standby_names ends the commits that were waiting, as if a standby had them. */
+async function requireStillWaiting(query: Query, { standbyNames }: Standing): Promise<void> {
+  if (standbyNames === "") return;
+  if ((await query("SELECT WHERE current_setting('synchronous_standby_names') = ''", [])).length > 0)
+    throw new CounterfoilError("halted", "the database stopped waiting for its standby during a commit");
+}
+
+/** `vet` gets the ledger that the database holds, if any. */
 async function connect(
   url: string,
-  vet: (id: string | undefined, connection: Connection) => Promise<void> | void,
+  vet: (found: Standing | undefined, connection: Connection) => Promise<void> | void,
 ): Promise<Connection> {
   const connection = await Connection.open(url);
   try {
     const { query } = connection;
     await query(END_STALLED);
     const tables = await query("SELECT WHERE to_regclass('counterfoil_state') IS NOT NULL");
-    const state = tables.length > 0 ? await query<Standing>("SELECT format, id FROM counterfoil_state") : [];
-    for (const { format } of state) requireFormat(format);
-    await vet(tables.length > 0 ? (state[0]?.id ?? "") : undefined, connection);
+    const [found] = tables.length > 0 ? await query<Standing>("SELECT * FROM counterfoil_state") : [];
+    if (found) requireFormat(found.format);
+    await vet(found, connection);
     return connection;
   } catch (error) {
     await connection.close();
@@ -265,7 +296,7 @@ async function connect(
 function connectTo(url: string, id: string): Promise<Connection> {
   return connect(url, (found, { name }) => {
     if (found === undefined) throw new CounterfoilError("bad_folder", `${name} holds no ledger`);
-    if (found !== id) {
+    if (found.id !== id) {
       throw new CounterfoilError(
         "bad_folder",
         `${name} is not this folder's. Each node needs a copy of the folder that "init" or "restore" made with it`,

@@ -52,6 +52,8 @@ export interface Board {
 export interface Sharing {
   /** After each opening, once the node has found there all that it has shown. It may wait for the others to do so. */
   join(): Promise<void>;
+  /** What its operator should mend before it matters. */
+  caveat(): Promise<string | undefined>;
   /** No other node commits until `work` does, or ends. A turn that stalls is taken away, and its calls then fail. */
   inTurn<T>(work: (turn: Writable) => Promise<T>): Promise<T>;
   /**

@@ -29,7 +29,10 @@ async function keysIn(bucket: string): Promise<string[]> {
 test("a bucket gets tiles with their cache headers, and serves an audit and a restore with no ledger", async () => {
   const { cli, as, grow, stop, paths } = await start("whole");
   const [place, prefix] = ["s3://whole/a log+é/", "a log+é"];
-  expect(await cli("publish --entries", place)).toMatchObject({ code: 0, stdout: has("303 entries, whole") });
+  expect(await cli("publish --entries", place)).toMatchObject({
+    code: 0,
+    stdout: has("303 entries, with the entries"),
+  });
   await grow(300);
   expect(await cli("publish --entries", place)).toMatchObject({
     code: 0,
@@ -99,6 +102,16 @@ test("under Object Lock, no tile and no checkpoint can be deleted", async () => 
     });
     expect(deleted.status).toBe(403);
   }
+  expect(await cli("publish s3://locked --entries")).toMatchObject({ code: 2, stderr: has("give --lock") });
+  expect(await cli("publish s3://locked --entries --lock 365")).toMatchObject({
+    code: 2,
+    stderr: has("needs a unit"),
+  });
+  await cli("publish s3://locked/late");
+  expect(await cli("publish s3://locked/late --lock 1d")).toMatchObject({
+    code: 2,
+    stderr: has("not locked"),
+  });
   expect(await cli("audit --tiles s3://locked")).toMatchObject({ code: 0 });
 });
 

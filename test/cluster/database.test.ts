@@ -1,3 +1,5 @@
+import { appendFileSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { signReceipt } from "../../src/index.js";
@@ -5,7 +7,7 @@ import { acceptStore } from "../../src/recovery/accept.js";
 import { across, gateway, joining, type Node, ownServer, ready, standbyOf } from "../support/cluster.js";
 import { copyOf } from "../support/folder.js";
 import { newFolder, startLedger } from "../support/ledger.js";
-import type { Postgres } from "../support/postgres.js";
+import { type Postgres, sql } from "../support/postgres.js";
 import { bytesOf, call } from "../support/receipts.js";
 import { until } from "../support/witness.js";
 import { has } from "../support/work.js";
@@ -131,7 +133,7 @@ describe("after a change of timeline, nodes", () => {
     ["s1", false, "cannot read from primary_conninfo"],
     ["s1", true, "did not wait for this standby, s2"],
     ["ANY 1 (s1, s2)", true, "did not wait for any one standby"],
-    ["ANY 2 (s1, s2)", false, undefined],
+    ["ANY 2 (s1, s2)", true, undefined],
     ["s2", true, undefined],
   ])(
     "go on only where commits waited for the one promoted: %s, settings readable: %s",
@@ -150,11 +152,28 @@ describe("after a change of timeline, nodes", () => {
     },
   );
 
+  test("stop on a standby that streamed from the synchronous one", async () => {
+    const {
+      primary,
+      standbys: [standby],
+      node,
+      store,
+      role,
+    } = await withStandbys(["s1"], "s1");
+    await primary.sql(`GRANT pg_read_all_settings TO ${role}`);
+    const cascaded = await standbyOf(standby, "far");
+    await node.stop();
+    await cascaded.promote();
+    await expect(joining(node, across(store, cascaded))).rejects.toThrow(
+      "did not wait for this standby, far",
+    );
+  });
+
   test("stop on a server that was recovered from a backup", async () => {
     const { primary, node, store } = await withStandbys(["s1"], "s1");
     await node.stop();
     const recovered = await ownServer(primary.clone("s1"));
-    await primary.stop("SIGINT");
+    appendFileSync(join(recovered.data, "postgresql.auto.conf"), "primary_conninfo = ''\n");
     await (await recovered.start()).promote();
     await expect(joining(node, across(store, recovered))).rejects.toThrow("recovered from files");
   });
@@ -218,10 +237,30 @@ describe("while the synchronous standby is away", () => {
       store,
     } = await withStandbys(["s1"], "*");
     await standby.stop();
+    const sending = node.post(bytesOf(await receipt()));
+    await until(async () =>
+      expect(await primary.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'")).not.toEqual([]),
+    );
     await primary.set("synchronous_standby_names", "");
+    expect((await sending).status).toBe(503);
     await expectStopped(node, "no longer waits for a standby");
     await acceptStore(node.dir, store);
     await ready(node);
-    expect(await node.client.append(await receipt())).toMatchObject({ index: 4 });
+    expect(await node.client.append(await receipt())).toMatchObject({ duplicate: false });
   });
+});
+
+test("standbys that come and go do not hold up a busy node", async () => {
+  const { primary, node } = await withStandbys(["s1"], "*");
+  const state = { isOver: false };
+  const busy = [() => node.client.treeHead(), async () => node.client.append(await receipt())].map(
+    async (work) => {
+      while (!state.isOver) await work();
+    },
+  );
+  for (let round = 0; round < 30; round++)
+    await sql(`${primary.url()}?replication=database`, "SELECT pg_sleep(0.02)").then(() => sleep(20));
+  state.isOver = true;
+  await Promise.all(busy);
+  expect(node.notices).toEqual([has("GRANT pg_read_all_settings")]);
 });

@@ -142,7 +142,8 @@ test.each(["has crashed", "is still running"])(
   "a synchronous standby is promoted under load, and the old primary %s",
   async (fate) => {
     const primary = await ownServer();
-    const { url } = await primary.newDatabase();
+    const { url, name } = await primary.newDatabase();
+    await primary.sql(`GRANT pg_read_all_settings TO ${name}`);
     const standby = await standbyOf(primary, "standby");
     await primary.set("synchronous_standby_names", "standby");
     const { goesOn, finish } = await underLoad(across(url, primary, standby));

@@ -1,4 +1,4 @@
-import { cpSync, existsSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { signReceipt } from "../../src/index.js";
@@ -7,7 +7,7 @@ import { cliIn, serveIn } from "../support/cli.js";
 import { gateway, joining } from "../support/cluster.js";
 import { copyOf, grow } from "../support/folder.js";
 import { newFolder, startLedger, tempDir } from "../support/ledger.js";
-import { Postgres } from "../support/postgres.js";
+import { Postgres, sql } from "../support/postgres.js";
 import { bytesOf, call } from "../support/receipts.js";
 import { until } from "../support/witness.js";
 import { has, parse } from "../support/work.js";
@@ -97,6 +97,10 @@ test("a move is refused, and changes nothing, while the ledger runs or has more 
   const node = await startLedger({ dir: running.dir, store });
   await node.client.append(await receipt());
   expect(await cli(`restore ../b.gz --dir . --from ${store}`)).toMatchObject(refused("stop it everywhere"));
+  await cli(`backup --out ../b.gz --dir . --url ${node.url}`);
+  const ontoItself = await cli(`${move} --from ${store}`);
+  expect(ontoItself).toMatchObject(refused("holds a ledger already"));
+  expect(ontoItself.stderr).not.toContain("DROP");
   expect(await node.client.append(await receipt())).toMatchObject({ index: 5 });
 });
 
@@ -149,6 +153,8 @@ test("a first serve creates its ledger in the database, and no command prints th
     [store.replace("%40", "#")]: "percent-encoded",
     [store.replace("%40", "?")]: "percent-encoded",
     [store.replace("postgres", "mysql")]: "postgres://",
+    [`${store}?ssl_mode=require`]: "only these parameters",
+    [`${store}?sslmode=required`]: "sslmode is one of",
     [`${store}?sslmode=require`]: "does not support SSL",
     [`${store}?sslrootcert=/absent.pem`]: "/absent.pem",
   };
@@ -160,4 +166,16 @@ test("a first serve creates its ledger in the database, and no command prints th
   expect(first.banner + (await first.stderr)).not.toContain("ss-word");
   const bySocket = `postgres://${name}@/${name}?host=${server.home}&port=${server.port}`;
   expect(await cliIn(cwd)("fsck --store", bySocket)).toMatchObject({ code: 0 });
+});
+
+test("tables and a folder of format 1 open whole, and take more", async () => {
+  const { url: store } = await server.newDatabase();
+  const fixture = join(import.meta.dirname, "../fixtures/postgres-1");
+  await sql(store, readFileSync(join(fixture, "tables.sql"), "utf8"));
+  const dir = copyOf(join(fixture, "ledger"));
+  const cli = cliIn(dir, { env: { COUNTERFOIL_STORE: store, COUNTERFOIL_DIR: "." } });
+  expect(await cli("accept-store")).toMatchObject({ code: 0 });
+  expect(await cli("fsck")).toMatchObject({ code: 0, stdout: has("5 entries: sound") });
+  const { client } = await startLedger({ dir, store, gateways: [gateway] });
+  expect(await client.append(await receipt())).toMatchObject({ index: 6 });
 });

@@ -152,7 +152,7 @@ describe("a stale node", () => {
   test("answers nothing about the log while it is cut off, and does not say where its database is", async () => {
     const { a, store } = await twoNodes();
     const relay = await relayTo(store);
-    const cut = await joining(a, relay.url);
+    const cut = await joining(a, relay.url, { wrap: () => ({ now: () => 1 }) });
     relay.meddle = (_, { node }) => (node.destroy(), false);
     const { checkpoint } = await a.client.append(await receipt());
 
@@ -166,6 +166,9 @@ describe("a stale node", () => {
     relay.meddle = () => true;
     await ready(cut);
     expect((await cut.client.treeHead()).note).toBe(checkpoint.note);
+    // Its clock is behind, and logging times never go back.
+    await cut.client.append(await receipt());
+    expect(new Set(await cut.ledger.reads.loggedTimes(3, 5)).size).toBe(1);
   });
 });
 
@@ -251,6 +254,19 @@ describe("witnesses", () => {
     ).toEqual([]);
   });
 
+  test("a node that cannot reach them lets another try", async () => {
+    const { url: store } = await server.newDatabase();
+    const dir = await newFolder(store);
+    const [witness, other] = [await startWitness([logKeyOf(dir)]), copyOf(dir)];
+    enlist(dir, [await inFrontOf(witness, () => [502, ""])]);
+    enlist(other, [witness]);
+    await startLedger({ dir, gateways: [gateway], witnessTiming });
+    const { client } = await startLedger({ dir: other, store, witnessTiming });
+    expect(await client.append(await receipt(), { wait: "witnessed" })).toMatchObject({
+      status: "witnessed",
+    });
+  });
+
   test("a checkpoint that the log lacks stops every node", async () => {
     const { url: store, name } = await server.newDatabase();
     const dir = await newFolder(store);
@@ -267,6 +283,8 @@ describe("witnesses", () => {
       name,
     );
 
+    // As if another node had just taken the lease.
+    await server.sql("UPDATE counterfoil_state SET pusher = 'other', pushes_until = now() + '1 hour'", name);
     const unaware = await startLedger({ dir: copyOf(oldFolder), store });
     expect(unaware.ledger.halt?.message).toContain("has stopped signing");
     await unaware.stop();

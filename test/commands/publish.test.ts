@@ -1,12 +1,15 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, rmSync, writeFileSync } from "node:fs";
+import { readFile } from "node:fs/promises";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
 import { signReceipt } from "../../src/index.js";
 import { CLI, run } from "../support/cli.js";
 import { codeBlocks } from "../support/docs.js";
 import { copyOf, flipBit } from "../support/folder.js";
+import { serveHttp } from "../support/http.js";
 import { startLedger } from "../support/ledger.js";
 import { bytesOf, call, chainOf, testKey } from "../support/receipts.js";
 import { enlist, logKeyOf, startWitness, until } from "../support/witness.js";
@@ -123,3 +126,28 @@ test("the page's commands run", async () => {
     stdout: has(/HASHES SOUND.*\nSOUND/s),
   });
 });
+
+test("an audit ends at a fault in the middle of a copy, and gives its host no token", async () => {
+  const { cli, cwd } = await withReceipts(4000);
+  await cli("publish copy --entries");
+  const tokens = new Set<string | undefined>();
+  const url = await serveHttp(async ({ url = "", headers }, response) => {
+    tokens.add(headers.authorization);
+    const file = await readFile(join(cwd, "copy", url)).catch(() => undefined);
+    // Those behind the fault come once the audit has given up.
+    if (/entries\/00[4-9]/.test(url)) await sleep(300);
+    response.writeHead(file ? 200 : 404).end(file);
+  });
+  expect(await cli(`audit --url ${url}`)).toMatchObject({ code: 0 });
+  rmSync(join(cwd, "copy/tile/entries/003"));
+  expect(await cli(`audit --url ${url}`)).toMatchObject({ code: 2, stderr: has("tile/entries/003") });
+  expect([...tokens]).toEqual([undefined]);
+});
+
+test.each(["s3:/bucket", "https://example.invalid/log", "ledger", "ledger/secrets"])(
+  "%s is no place for a copy",
+  async (place) => {
+    const { cli } = await withLedger([]);
+    expect(await cli("publish", place)).toMatchObject({ code: 2, stderr: has("[usage]") });
+  },
+);
