@@ -43,7 +43,10 @@ export default {
     {
       name: "portable-code-needs-no-node",
       severity: "error",
-      from: { path: [inside(portable), "^src/(errors|verify)\\.ts$"], pathNot: "^src/crypto/node\\.ts$" },
+      from: {
+        path: [inside(portable), "^src/(errors|verify)\\.ts$"],
+        pathNot: "^src/crypto/node",
+      },
       to: { dependencyTypes: ["core"] },
     },
     { name: "no-cycles", severity: "error", from: {}, to: { circular: true } },

@@ -7,7 +7,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { Postgres } from "../test/support/postgres.js";
-import { drive, quantile, request, type Timing } from "./load.js";
+import { batchesOf, drive, quantile, request, type Timing } from "./load.js";
 import { CLI, serve } from "./server.js";
 import { Gateways } from "./workload.js";
 
@@ -89,13 +89,7 @@ async function measure({ nodes: count, engine }: Setup, cleanups: (() => unknown
   }
   async function post(total: number, perRequest: number, connections: number, perSecond?: number) {
     const calls = await Promise.all(
-      nodes.map(async ({ gateways }) => {
-        const receipts = await gateways.sign(total / count);
-        return Array.from({ length: Math.ceil(receipts.length / perRequest) }, (_, i) => {
-          const text = receipts.slice(i * perRequest, (i + 1) * perRequest).join();
-          return request("/v1/receipts", perRequest > 1 ? `[${text}]` : text);
-        });
-      }),
+      nodes.map(async ({ gateways }) => batchesOf(await gateways.sign(total / count), perRequest)),
     );
     const before = await logged();
     const timing = await spread(calls, connections, perSecond);

@@ -3,14 +3,14 @@
 import { execFileSync, spawn } from "node:child_process";
 import { randomInt } from "node:crypto";
 import { once } from "node:events";
-import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { pathsIn } from "../src/ledger/paths.js";
-import { drive, quantile, request } from "./load.js";
+import { batchesOf, drive, quantile, request } from "./load.js";
 import { timePages } from "./pages.js";
-import { CLI, megabytesOf, serve } from "./server.js";
+import { bytesOnDisk, CLI, megabytesOf, serve } from "./server.js";
 import { Gateways, TOOLS } from "./workload.js";
 
 const { values: options } = parseArgs({
@@ -29,8 +29,7 @@ const token = readFileSync(pathsIn(dir).readerToken, "utf8").trim();
 const opening = performance.now();
 const server = await serve(dir);
 try {
-  const { data } = pathsIn(dir);
-  const bytes = readdirSync(data).reduce((sum, file) => sum + statSync(join(data, file)).size, 0);
+  const bytes = bytesOnDisk(dir);
   console.log(
     `Start-up: ${Math.round(performance.now() - opening)} ms. On disk: ${Math.round(bytes / RECEIPTS)} bytes a receipt.`,
   );
@@ -59,14 +58,7 @@ async function fill(): Promise<void> {
   });
   for (let done = 0; done < RECEIPTS; done += 50_000) {
     const receipts = await gateways.sign(Math.min(50_000, RECEIPTS - done), extra);
-    const batches = Array.from({ length: receipts.length / 100 }, (_, i) =>
-      receipts.slice(i * 100, i * 100 + 100),
-    );
-    await drive(
-      filling.url,
-      batches.map((batch) => request("/v1/receipts", `[${batch.join()}]`)),
-      16,
-    );
+    await drive(filling.url, batchesOf(receipts, 100), 16);
   }
   await filling.stop();
 }

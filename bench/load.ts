@@ -17,6 +17,17 @@ export function request(path: string, body = "", token = ""): Buffer {
   return Buffer.from(`${body ? "POST" : "GET"} ${path} HTTP/1.1\r\nhost: localhost\r\n${headers}\r\n${body}`);
 }
 
+/** Requests that log the receipts: as arrays of `size`, or each on its own. */
+export function batchesOf(receipts: readonly string[], size: number, query = ""): Buffer[] {
+  return Array.from({ length: Math.ceil(receipts.length / size) }, (_, i) => {
+    const text = receipts.slice(i * size, (i + 1) * size).join();
+    return request(`/v1/receipts${query}`, size > 1 ? `[${text}]` : text);
+  });
+}
+
+/** Time for the server to accept every connection, before the clock starts. */
+const OPENING_MS = 200;
+
 const buffer = Buffer.alloc(256 << 10);
 
 /** A kept-alive connection with one request out at a time. */
@@ -68,10 +79,11 @@ export async function drive(
 ): Promise<Timing> {
   const queue = requests.entries();
   const latencies: number[] = [];
+  const opened = Array.from({ length: connections }, () => open(url));
+  await sleep(OPENING_MS);
   const start = performance.now();
   await Promise.all(
-    Array.from({ length: connections }, async () => {
-      const connection = open(url);
+    opened.map(async (connection) => {
       for (const [i, bytes] of queue) {
         let sent = perSecond ? start + (i * 1000) / perSecond : performance.now();
         if (sent > performance.now()) {

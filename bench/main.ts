@@ -6,7 +6,7 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus, tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
-import { drive, quantile, request, type Timing } from "./load.js";
+import { batchesOf, drive, quantile, request, type Timing } from "./load.js";
 import { buildPeers, type Peer, rekorRequests, startRekor, startTessera } from "./peers.js";
 import { addWitnesses, CLI, serve } from "./server.js";
 import { Gateways, verificationRate } from "./workload.js";
@@ -55,11 +55,7 @@ let sent: string[] = [];
 
 async function post(count: number, perRequest: number, { connections, perSecond, query = "" }: Load) {
   sent = await gateways.sign(count);
-  const calls = [];
-  for (let i = 0; i < count; i += perRequest) {
-    const text = sent.slice(i, i + perRequest).join();
-    calls.push(request(`/v1/receipts${query}`, perRequest > 1 ? `[${text}]` : text));
-  }
+  const calls = batchesOf(sent, perRequest, query);
   const before = await client.treeHead();
   const timing = await drive(url, calls, connections, perSecond);
   const logged = (await client.treeHead()).size - before.size;

@@ -1,9 +1,12 @@
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
+import * as v from "valibot";
+import { ControlHeadReply } from "../src/client/api.js";
 import { keyOf, LedgerClient, loadSigner, registrationOf } from "../src/index.js";
 import { pathsIn } from "../src/ledger/paths.js";
+import { signControl } from "../src/receipt/sign.js";
 import type { Gateways } from "./workload.js";
 
 export const CLI = join(import.meta.dirname, "../dist/cli/main.cjs");
@@ -48,8 +51,16 @@ export async function serve(dir: string, ...flags: string[]) {
     pid: child.pid,
     async register(gateways: Gateways) {
       const admin = await loadSigner(pathsIn(dir).adminKey);
-      for (const { agent: name, signer } of gateways.all)
-        await client.administer({ ...registrationOf(keyOf(signer)), role: "gateway", name }, admin);
+      const { origin } = await client.treeHead();
+      let head = v.parse(ControlHeadReply, await (await fetch(`${url}/v1/control/head`)).json());
+      const leaves = [];
+      for (const { agent: name, signer } of gateways.all) {
+        const change = { ...registrationOf(keyOf(signer)), role: "gateway", name } as const;
+        const { leaf, hash } = await signControl(change, origin, head, admin);
+        head = { origin, sequence: head.sequence + 1, receipt_hash: hash };
+        leaves.push(leaf);
+      }
+      await Promise.all(leaves.map((leaf) => client.appendLeaf(leaf)));
     },
     async stop() {
       if (child.kill()) await once(child, "exit");
@@ -61,4 +72,9 @@ export async function serve(dir: string, ...flags: string[]) {
 export function megabytesOf(pid: number | undefined): number {
   const status = existsSync(`/proc/${pid}/status`) ? readFileSync(`/proc/${pid}/status`, "utf8") : "";
   return Math.round(Number(/RssAnon:\s*(\d+)/.exec(status)?.[1] ?? 0) / 1024);
+}
+
+export function bytesOnDisk(dir: string): number {
+  const { data } = pathsIn(dir);
+  return readdirSync(data).reduce((sum, file) => sum + statSync(join(data, file)).size, 0);
 }

@@ -1,9 +1,9 @@
 // Builds each page of src/web into one HTML file in dist/pages, which needs no other file and no outside host.
 
 import { createHash } from "node:crypto";
-import { mkdir, readdir, readFile, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { mkdir, writeFile } from "node:fs/promises";
 import { build } from "esbuild";
+import { licencesOf } from "./licences.js";
 
 const PAGES = {
   ledger: { connects: "'self'", minify: true },
@@ -72,15 +72,4 @@ ${await licencesOf(Object.keys(metafile.inputs))}
 -->
 `,
   );
-}
-
-async function licencesOf(inputs) {
-  const folders = new Set(inputs.flatMap((path) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(path) ?? []));
-  const notices = [];
-  for (const folder of [...folders].sort()) {
-    const file = (await readdir(folder)).find((name) => /^licen[cs]e/i.test(name));
-    const text = await readFile(join(folder, file), "utf8");
-    notices.push(`${folder.replace(/^.*node_modules\//, "")}\n\n${text.replaceAll("--", "- -").trim()}`);
-  }
-  return notices.join("\n\n\n");
 }

@@ -1,3 +1,5 @@
 import { createRequire } from "node:module";
 
-export const VERSION = (createRequire(import.meta.url)("../package.json") as { version: string }).version;
+// By name, since the build moves this into other folders.
+export const VERSION = (createRequire(import.meta.url)("counterfoil/package.json") as { version: string })
+  .version;

@@ -4,6 +4,7 @@ import { utf8 } from "../crypto/bytes.js";
 import { CounterfoilError, quote, within } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
 import { checkInclusion, type Memo, type Proof } from "../merkle/verify.js";
+import { type Step, stepOf } from "../receipt/ahead.js";
 import {
   checkDisclosure,
   type DisclosedField,
@@ -85,7 +86,7 @@ export function readBundle(
   ];
   splitter.checkClosed();
   const reader = new BundleReader(header ? parseJson(header.bytes) : null, trust);
-  const read = members.map(({ line, bytes }) => within(`line ${line}`, () => reader.read(bytes)));
+  const read = members.map(({ line, bytes }) => within(`line ${line}`, reader.read(bytes).judge));
   const proved = (reason: Reason) =>
     read.flatMap((each) => ("as" in each && each.as === reason ? provedReceipt(each) : []));
   const disclosed = read.filter((each) => "name" in each);
@@ -114,14 +115,21 @@ export class BundleReader {
     this.#rulebook = new Rulebook(new Map(), this.registry);
   }
 
-  /** Takes the next member of the array. */
-  read(bytes: Uint8Array): (Admitted & { as: Reason }) | Revealed {
-    const value = parseJson(bytes, MAX_DEPTH + 1);
-    if (!isDisclosure(value)) {
-      const { index, entry, proof, as } = readMember(value);
+  /** Reads the next member of the array. Members are judged in the order in which they were read. */
+  read(bytes: Uint8Array): Step<(Admitted & { as: Reason }) | Revealed> {
+    function parse() {
+      const value = parseJson(bytes, MAX_DEPTH + 1);
+      return isDisclosure(value) ? { entry: undefined, disclosure: value } : readMember(value);
+    }
+    return stepOf(parse, (member) => {
+      if (!member.entry) return this.#reveal(member.disclosure);
+      const { index, entry, proof, as } = member;
       this.#last = as === "control" ? undefined : { index, entry, shown: new ShownFields() };
       return { ...this.add(index, entry, proof, as), as };
-    }
+    });
+  }
+
+  #reveal(value: Json): Revealed {
     if (!this.#last || !this.#mayDisclose)
       throw new CounterfoilError("malformed", "a disclosure follows its receipt, in a bundle of version 2");
     const { index, entry, shown } = this.#last;

@@ -1,6 +1,7 @@
 import { requireFresh } from "../checkpoint/checkpoint.js";
 import type { Trust } from "../checkpoint/trust.js";
 import { CounterfoilError, type Failure, failureOf } from "../errors.js";
+import { type Step, stepOf, verifiedAhead } from "../receipt/ahead.js";
 import { checkDisclosure, isDisclosure } from "../receipt/disclosure.js";
 import { type Entry, readReceipt } from "../receipt/entry.js";
 import { isSigningFailure } from "../receipt/formats/protect-mcp.js";
@@ -8,10 +9,10 @@ import { type Json, parseJson } from "../receipt/json.js";
 import type { Chunks, Item } from "../receipt/split.js";
 import { peek, receiptItems } from "../receipt/stream.js";
 import { type Admitted, BundleReader, type BundleVerdict, type Revealed } from "./bundle.js";
-import { isBundleHeader } from "./bundle-format.js";
+import { isBundleHeader, type Reason } from "./bundle-format.js";
 import { isConflict, type ProvedConflict, readConflict } from "./conflict.js";
 import { type Expectations, judgeProofFile, type ProofVerdict, startsTlogProof } from "./proof-file.js";
-import { checkPinned } from "./receipts.js";
+import { checkPinned, keysNamed } from "./receipts.js";
 import { type Placement, ReceiptSequence } from "./sequence.js";
 
 export interface Problem extends Failure {
@@ -39,7 +40,8 @@ export type Seen =
   { entry: Entry; line: number } | { entry: Entry; index: number } | (Admitted & { as: "receipt" | "cited" });
 
 interface Judge {
-  add(item: Item): void;
+  read(item: Item): Step<void>;
+  keyWithId?(id: string): string | undefined;
   finish(): Verdict;
 }
 
@@ -85,11 +87,22 @@ export class FileVerifier {
       if (this.#expected.entry)
         throw new CounterfoilError("usage", "--entry goes only with a .tlog-proof file");
 
-      for await (const items of receiptItems(all)) {
-        for (const item of items) {
-          line = item.line;
-          if (judge) judge.add(item);
-          else judge = this.#begin(item, { file: { name }, problems, see, reveal });
+      const begin = (first: Item) => {
+        line = first.line;
+        judge = this.#begin(first, { file: { name }, problems, see, reveal });
+        line = undefined;
+        return [];
+      };
+      async function* batches() {
+        for await (const items of receiptItems(all))
+          yield items.flatMap((item) =>
+            judge ? Object.assign(judge.read(item), { line: item.line }) : begin(item),
+          );
+      }
+      for await (const steps of verifiedAhead(batches(), (id) => judge?.keyWithId?.(id))) {
+        for (const step of steps) {
+          ({ line } = step);
+          step.judge();
         }
         line = undefined;
       }
@@ -128,7 +141,7 @@ export class FileVerifier {
       );
     }
     const judge = this.#receiptJudge(reading);
-    judge.add(first);
+    judge.read(first).judge();
     return judge;
   }
 
@@ -136,18 +149,21 @@ export class FileVerifier {
   #bundleJudge(header: Json, { see, reveal }: Reading): Judge {
     const trust = this.#trustFor("an evidence bundle");
     const reader = new BundleReader(header, trust);
+    const take = (member: (Admitted & { as: Reason }) | Revealed) => {
+      if ("name" in member) {
+        reveal(member);
+        return;
+      }
+      if (member.as === "receipt" && this.#expected.keys.length > 0)
+        checkPinned(member.entry, this.#expected.keys);
+      if (member.as !== "control") see({ ...member, as: member.as });
+    };
     return {
-      add: ({ bytes }) => {
-        const member = reader.read(bytes);
-        if ("name" in member) {
-          reveal(member);
-          return;
-        }
-        const { as, ...admitted } = member;
-        if (as === "receipt" && this.#expected.keys.length > 0)
-          checkPinned(admitted.entry, this.#expected.keys);
-        if (as !== "control") see({ ...admitted, as });
+      read({ bytes }) {
+        const { entry, judge } = reader.read(bytes);
+        return { entry, judge: () => take(judge()) };
       },
+      keyWithId: (id) => reader.registry.keys.withId(id)[0],
       finish: () => {
         const bundle = reader.finish();
         requireFresh(bundle.checkpoint, trust, this.#expected.maxAge);
@@ -159,7 +175,7 @@ export class FileVerifier {
   #conflictJudge(value: Json): Judge {
     const conflict = readConflict(value, this.#trustFor("a conflict file"));
     // Nothing after it can undo what it proves.
-    return { add: () => undefined, finish: () => ({ conflict }) };
+    return { read: () => ({ judge: () => undefined }), finish: () => ({ conflict }) };
   }
 
   #trustFor(what: string): Trust {
@@ -173,22 +189,30 @@ export class FileVerifier {
     const publicKeys = new Set<string>();
     const sequence = this.#sequence;
     let opensFile = true;
+    const { keys } = this.#expected;
     return {
-      add: ({ line, bytes }) => {
+      read({ line, bytes }) {
         const place = { file, unit: "line", number: line, opensFile };
         opensFile = false;
-        try {
-          const value = parseJson(bytes);
-          if (isSigningFailure(value)) sequence.passThrough(value, place);
-          const entry = readReceipt(value);
-          const { publicKey } = checkPinned(entry, this.#expected.keys);
+        let value: Json = null;
+        const read = () => ({ entry: readReceipt((value = parseJson(bytes))) });
+        const step = stepOf(read, ({ entry }) => {
+          const { publicKey } = checkPinned(entry, keys);
           publicKeys.add(publicKey);
           placed[sequence.add(entry, publicKey, place)]++;
           see({ entry, line });
-        } catch (error) {
-          problems.push({ line, ...failureOf(error) });
+        });
+        function judge(): void {
+          try {
+            if (isSigningFailure(value)) sequence.passThrough(value, place);
+            step.judge();
+          } catch (error) {
+            problems.push({ line, ...failureOf(error) });
+          }
         }
+        return { entry: step.entry, judge };
       },
+      keyWithId: (id) => keysNamed({ id }, keys)[0]?.publicKey,
       finish: () => ({ receipts: { placed, publicKeys, usesWithoutApproval: sequence.usesWithoutApproval } }),
     };
   }

@@ -1,4 +1,5 @@
 import { CounterfoilError, quote, within } from "../errors.js";
+import type { KeyReference } from "../receipt/claims.js";
 import { requireCompanion } from "../receipt/companion.js";
 import { type Entry, findSigner, readReceipt } from "../receipt/entry.js";
 import { type JsonObject, toJson } from "../receipt/json.js";
@@ -55,12 +56,29 @@ export function pin(keys: Keys): PinnedKey[] {
   });
 }
 
+/** Each list of keys by public key and by id, so that a long list costs a receipt nothing. */
+const indexes = new WeakMap<readonly PinnedKey[], Record<"byKey" | "byId", Map<unknown, PinnedKey[]>>>();
+
+/** A key that was pinned without an id answers to any. */
+export function keysNamed(key: KeyReference, keys: readonly PinnedKey[]): PinnedKey[] {
+  const index = indexes.get(keys) ?? { byKey: groupBy(keys, "publicKey"), byId: groupBy(keys, "id") };
+  indexes.set(keys, index);
+  const { byKey, byId } = index;
+  return "id" in key
+    ? [key.id, undefined].flatMap((id) => byId.get(id) ?? [])
+    : (byKey.get(key.publicKey) ?? []);
+}
+
+function groupBy(keys: readonly PinnedKey[], member: "publicKey" | "id"): Map<unknown, PinnedKey[]> {
+  const groups = new Map<unknown, PinnedKey[]>(keys.map((key) => [key[member], []]));
+  for (const key of keys) groups.get(key[member])?.push(key);
+  return groups;
+}
+
 /** The entry only says which of the caller's keys to try. */
 export function checkPinned(entry: Entry, keys: readonly PinnedKey[]): VerifiedReceipt {
   const { key, companion, time } = entry.claims;
-  const candidates = keys.filter((pinned) =>
-    "id" in key ? (pinned.id ?? key.id) === key.id : pinned.publicKey === key.publicKey,
-  );
+  const candidates = keysNamed(key, keys);
   if (candidates.length === 0) {
     const named = "id" in key ? `the key id ${quote(key.id)}` : `the key ${describeKey(key.publicKey)}`;
     throw new CounterfoilError(

@@ -75,10 +75,10 @@ export class ReceiptSequence {
       this.#judge({ hash, claims: { type: "", key: { id: "" }, link } }, "", place);
   }
 
-  #judge(entry: Pick<Ruled, "hash" | "claims">, publicKey: string, place: Place): Failure[] {
+  #judge({ hash, claims }: Pick<Ruled, "hash" | "claims">, publicKey: string, place: Place): Failure[] {
     const own = this.#places.push(place) - 1;
     // Pinned keys have no names, and a chain goes on when its key is rotated: so all are one signer.
-    const rulings = this.#rulebook.judge({ ...entry, index: own, signer: { name: "", publicKey } });
+    const rulings = this.#rulebook.judge({ hash, claims, index: own, signer: { name: "", publicKey } });
     return rulings.flatMap(({ index, topic, findings }): Failure[] => {
       const { file, opensFile } = present(this.#places[index]);
       if (topic === "approval" && findings[0]?.canClose) this.#uncovered.add(index);

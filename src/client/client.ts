@@ -70,10 +70,10 @@ export class LedgerClient {
    * With `wait`, its status is "witnessed" if the quorum cosigns in time, and "logged" otherwise.
    */
   async append(receipt: object, { wait }: { wait?: "witnessed" } = {}): Promise<Logged> {
-    const entry = entryOf(receipt);
-    const logged = await this.#appender.append(entry);
+    const { leaf, hash } = entryOf(receipt);
+    const logged = await this.#appender.append({ leaf, hash });
     if (!wait || logged.checkpoint.quorumMet) return logged;
-    const upgraded = await this.#wait.upgrade(logged, leafHash(entry.leaf));
+    const upgraded = await this.#wait.upgrade(logged, leafHash(leaf));
     return { ...logged, ...upgraded, status: upgraded.checkpoint.status };
   }
 
@@ -224,6 +224,8 @@ export class LedgerClient {
   }
 }
 
-function entryOf(receipt: object): Entry {
-  return readEntry(receipt instanceof Uint8Array ? parseJson(receipt) : toJson(receipt));
+/** The rest of the entry would be held in memory for as long as it waits. */
+function entryOf(receipt: object): Pick<Entry, "leaf" | "hash"> {
+  const { leaf, hash } = readEntry(receipt instanceof Uint8Array ? parseJson(receipt) : toJson(receipt));
+  return { leaf, hash };
 }

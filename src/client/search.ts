@@ -8,7 +8,8 @@ import { randomBytes } from "../crypto/index.js";
 import { awaitedLater, CounterfoilError, present, within } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
 import { checkInclusion, type Memo } from "../merkle/verify.js";
-import { readEntry } from "../receipt/entry.js";
+import { stepOf, verifiedAhead } from "../receipt/ahead.js";
+import { type Entry, readEntry } from "../receipt/entry.js";
 import { toJson } from "../receipt/json.js";
 import { formatTime } from "../receipt/time.js";
 import { type Facets, facetsOf, type Filter, matcherOf, termsIn } from "../rules/filter.js";
@@ -49,6 +50,8 @@ export interface BundlePiece {
   checkpoint: Checkpoint;
 }
 
+type Item = v.InferOutput<typeof api.EntriesReply>["items"][number];
+
 /** Searches the tree of one checkpoint. What it finds is proved to be there and to match, but not to be all. */
 export class Searcher {
   readonly #transport: Transport;
@@ -80,18 +83,14 @@ export class Searcher {
 
   async *at(indexes: readonly number[], registry: Registry): AsyncGenerator<Found> {
     const memo: Memo = [];
-    for await (const { index, receipt, proof, logged_at: loggedAt, findings } of this.#items(indexes)) {
-      const admitted = within(`entry ${index}`, () => {
-        const entry = readEntry(toJson(receipt));
-        checkInclusion(leafHash(entry.leaf), index, proof, this.#checkpoint, memo);
-        // Genesis registers its own key.
-        return {
-          index,
-          entry,
-          proof,
-          signer: registry.authorize(checkSignature(entry, registry.keys), index || 1),
-        };
-      });
+    const admit = (entry: Entry, { index, proof }: Item): Admitted => {
+      checkInclusion(leafHash(entry.leaf), index, proof, this.#checkpoint, memo);
+      // Genesis registers its own key.
+      const signer = registry.authorize(checkSignature(entry, registry.keys), index || 1);
+      return { index, entry, proof, signer };
+    };
+    for await (const { admitted, item } of this.#admitted(indexes, registry, admit)) {
+      const { logged_at: loggedAt, findings } = item;
       yield { ...provedReceipt(admitted), facets: this.#confirm(admitted), loggedAt, findings };
     }
   }
@@ -114,12 +113,12 @@ export class Searcher {
     const reader = new BundleReader(bundle.bundleHeader(note), trust);
     const whole = { of: plan.length, checkpoint: this.#checkpoint };
     yield { text: bundle.bundleStart(note), ...whole };
-    let next = 0;
-    for await (const { index, receipt, proof } of this.#items(plan.map(({ index }) => index))) {
-      const { as } = present(plan[next++]);
-      const admitted = within(`entry ${index}`, () =>
-        reader.add(index, readEntry(toJson(receipt)), proof, as),
-      );
+    const reasons = new Map(plan.map(({ index, as }) => [index, as]));
+    const admit = (entry: Entry, { index, proof }: Item) =>
+      reader.add(index, entry, proof, present(reasons.get(index)));
+    for await (const { admitted } of this.#admitted([...reasons.keys()], reader.registry, admit)) {
+      const { index, proof } = admitted;
+      const as = present(reasons.get(index));
       if (as === "receipt") this.#confirm(admitted);
       const line = bundle.bundleLine({ index, as, proof, leaf: admitted.entry.leaf });
       yield { text: bundle.SEPARATOR + line, as, ...whole };
@@ -195,17 +194,30 @@ export class Searcher {
     }
   }
 
-  async *#items(indexes: readonly number[]) {
+  async *#admitted(
+    indexes: readonly number[],
+    { keys }: Registry,
+    admit: (entry: Entry, item: Item) => Admitted,
+  ) {
+    const pages = this.#items(indexes);
+    const stepFor = (item: Item) =>
+      stepOf(
+        () => ({ entry: readEntry(toJson(item.receipt)) }),
+        ({ entry }) => admit(entry, item),
+      );
+    async function* batches() {
+      for await (const items of pages) yield items.map((item) => ({ item, ...stepFor(item) }));
+    }
+    for await (const steps of verifiedAhead(batches(), (id) => keys.withId(id)[0]))
+      for (const { item, judge } of steps) yield { item, admitted: within(`entry ${item.index}`, judge) };
+  }
+
+  async *#items(indexes: readonly number[]): AsyncGenerator<Item[]> {
     let next = 0;
     for await (const { items } of this.#byIndex(api.EntriesReply, "v1/entries", indexes)) {
-      for (const item of items) {
-        if (item.index !== indexes[next++])
-          throw new CounterfoilError(
-            "bad_reply",
-            "the ledger answered with other entries than were asked for",
-          );
-        yield item;
-      }
+      if (items.some(({ index }) => index !== indexes[next++]))
+        throw new CounterfoilError("bad_reply", "the ledger answered with other entries than were asked for");
+      yield items;
     }
     if (next < indexes.length)
       throw new CounterfoilError("bad_reply", `the ledger left out entry ${indexes[next]}`);

@@ -6,6 +6,7 @@ import { mlDsa65KeyPair, verifyMlDsa65 } from "./ml-dsa.js";
 export const sha256: Binding["sha256"] = binding.sha256;
 /** Ed25519 only, as checkpoints need. */
 export const verifySignature: Binding["verify"] = binding.verify;
+export const verifyMany: Binding["verifyMany"] = binding.verifyMany;
 
 /** What entries are signed with. `alg` is the name in a signature. The length of a key says which it is. */
 export const ALGORITHMS = {

@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
 import { createRequire } from "node:module";
 import type { Binding } from "./binding.js";
+import { verifyOnThreads } from "./node-threads.js";
 
 interface Sodium {
   crypto_sign_seed_keypair(publicKey: Uint8Array, secretKey: Uint8Array, seed: Uint8Array): void;
@@ -44,6 +45,9 @@ export const binding: Binding = {
     if (signature.length !== 64 || publicKey.length !== 32) return false;
     return sodium.crypto_sign_verify_detached(unshared(signature), unshared(message), unshared(publicKey));
   },
+
+  // A program may be forbidden to start threads, or be bundled without their file.
+  verifyMany: (all) => verifyOnThreads(all).catch(() => []),
 
   keyPair(seed) {
     const publicKey = new Uint8Array(32);

@@ -2,7 +2,7 @@ import * as ed from "@noble/ed25519";
 import { sha256, sha512 } from "@noble/hashes/sha2.js";
 import { bytesToHex, concatBytes, utf8ToBytes } from "@noble/hashes/utils.js";
 import { base64, base64urlnopad, hex } from "@scure/base";
-import type { Binding } from "./binding.js";
+import type { Binding, Signed } from "./binding.js";
 
 ed.hashes.sha512 = sha512;
 
@@ -26,6 +26,18 @@ function passesLibsodium(signature: Uint8Array, message: Uint8Array, publicKey: 
   return !R.isSmallOrder() && ed.Point.BASE.multiplyUnsafe(S).equals(R.add(kA));
 }
 
+/**
+ * Web Crypto must check the equation without the cofactor, and refuse an S that is not reduced. Browsers differ on the
+ * key and R, so it is asked only where noble finds both canonical and not of small order.
+ */
+async function passesWebCrypto([signature, message, publicKey]: Signed): Promise<boolean> {
+  const points = [publicKey, signature.subarray(0, 32)];
+  if (signature.length !== 64 || points.some((point) => ed.Point.fromBytes(point).isSmallOrder()))
+    return false;
+  const key = await crypto.subtle.importKey("raw", Uint8Array.from(publicKey), "Ed25519", false, ["verify"]);
+  return crypto.subtle.verify("Ed25519", key, Uint8Array.from(signature), Uint8Array.from(message));
+}
+
 export const binding: Binding = {
   sha256: (...parts) => sha256(concatBytes(...parts)),
 
@@ -34,6 +46,9 @@ export const binding: Binding = {
     publicKey.length === 32 &&
     ed.verify(signature, message, publicKey, { zip215: false }) &&
     passesLibsodium(signature, message, publicKey),
+
+  // An older browser has no Ed25519, and a page on plain HTTP no Web Crypto.
+  verifyMany: (all) => Promise.all(all.map((signed) => passesWebCrypto(signed).catch(() => false))),
 
   keyPair(seed) {
     const secretKey = Uint8Array.from(seed);

@@ -1,6 +1,14 @@
 import { readUint64 } from "../crypto/bytes.js";
 import { CounterfoilError, present } from "../errors.js";
-import { boundsTime, type Facets, FIELDS, type Filter, isInPeriod, termsIn } from "../rules/filter.js";
+import {
+  boundsTime,
+  type Facets,
+  type Field,
+  FIELDS,
+  type Filter,
+  isInPeriod,
+  termsIn,
+} from "../rules/filter.js";
 import type { Reads, Write } from "../store/store.js";
 import { blockKey, postingsPrefix, TIME_SPANS, TIMES } from "./layout.js";
 
@@ -13,12 +21,12 @@ const SPANS = 4;
 
 class Block {
   /** For each field and value, the offsets in this block of the entries that have it. */
-  readonly postings = new Map(FIELDS.map((field) => [field, new Map<string, number[]>()]));
+  readonly #postings = FIELDS.map((field) => ({ field, values: new Map<string, number[]>() }));
   /** Claimed times, with NaN for none. */
   readonly times: number[] = [];
 
   add(facets: Facets): void {
-    for (const [field, values] of this.postings) {
+    for (const { field, values } of this.#postings) {
       const value = facets[field];
       if (value === undefined) continue;
       const offsets = values.get(value);
@@ -26,6 +34,10 @@ class Block {
       else values.set(value, [this.times.length]);
     }
     this.times.push(facets.time ?? NaN);
+  }
+
+  offsetsOf(field: Field, value: string): readonly number[] {
+    return this.#postings[FIELDS.indexOf(field)]?.values.get(value) ?? [];
   }
 
   writes(number: number): Write[] {
@@ -36,7 +48,7 @@ class Block {
         value: bytesOf(spansOf(this.times)),
       },
     ];
-    for (const [field, values] of this.postings) {
+    for (const { field, values } of this.#postings) {
       for (const [value, offsets] of values)
         writes.push({
           key: blockKey(postingsPrefix(field, value), number),
@@ -107,9 +119,9 @@ export class SearchIndex {
   /** Each block between two indexes that may hold a time in the period: its times, and who has each of these decisions. */
   async timesOf(store: Reads, period: Filter, decisions: readonly string[], from: number, to: number) {
     const { first, held, end } = this.#between(from, to);
-    const inMemory = held.map(([number, { times, postings }]) => ({
-      times: times.slice(0, to - number * BLOCK),
-      decided: decisions.map((decision) => [...(postings.get("decision")?.get(decision) ?? [])]),
+    const inMemory = held.map(([number, block]) => ({
+      times: block.times.slice(0, to - number * BLOCK),
+      decided: decisions.map((decision) => [...block.offsetsOf("decision", decision)]),
     }));
     const all = Array.from({ length: end - first }, (_, i) => first + i);
     const spans = await store.get(all.map((number) => blockKey(TIME_SPANS, number)));
@@ -137,8 +149,9 @@ export class SearchIndex {
   }
 }
 
-function findInBlock({ postings, times }: Block, filter: Filter): readonly number[] {
-  const lists = termsIn(filter).map(([field, value]) => postings.get(field)?.get(value) ?? []);
+function findInBlock(block: Block, filter: Filter): readonly number[] {
+  const { times } = block;
+  const lists = termsIn(filter).map(([field, value]) => block.offsetsOf(field, value));
   const offsets = lists.reduce(intersection, EVERY_OFFSET.slice(0, times.length));
   return boundsTime(filter) ? inPeriod(offsets, times, filter) : offsets;
 }

@@ -15,15 +15,18 @@ export interface TileId {
   width: number;
 }
 
+/** How many leaves lie under one hash of a level. Looking it up is many times quicker than a power. */
+const SPANS = [...LEVELS, LEVELS.length].map((level) => TILE_WIDTH ** level);
+
 /** How many hashes a tree of `size` leaves has in a tile. */
 export function tileWidth(size: number, level: number, index: number): number {
-  const hashes = Math.floor(size / TILE_WIDTH ** level);
+  const hashes = Math.floor(size / (SPANS[level] ?? Infinity));
   return Math.max(0, Math.min(TILE_WIDTH, hashes - index * TILE_WIDTH));
 }
 
 /** The index of the tile at `level` that covers a leaf. */
 export function tileAbove(leaf: number, level: number): number {
-  return Math.floor(leaf / TILE_WIDTH ** (level + 1));
+  return Math.floor(leaf / (SPANS[level + 1] ?? Infinity));
 }
 
 export function formatTilePath({ index, width }: Omit<TileId, "level">): string {

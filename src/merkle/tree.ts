@@ -26,7 +26,7 @@ export interface PlacedTile {
 export class Tree {
   readonly #source: TileSource;
   readonly #edge: Tile[];
-  readonly #cache = new LRUCache<number, Promise<Tile>>({ max: CACHED_TILES });
+  readonly #cache = new LRUCache<number, Tile | Promise<Tile>>({ max: CACHED_TILES });
   /** Tiles that the source does not have yet, and that therefore must not be evicted. */
   readonly #unsaved = new Map<number, PlacedTile>();
   #size: number;
@@ -100,20 +100,23 @@ export class Tree {
   /** The source now has every tile that `unsaved` lists. */
   markSaved(): void {
     for (const [key, { tile }] of this.#unsaved) {
-      if (tile.width === TILE_WIDTH) this.#cache.set(key, Promise.resolve(tile));
+      if (tile.width === TILE_WIDTH) this.#cache.set(key, tile);
     }
     this.#unsaved.clear();
   }
 
-  /** A tile that has at least one hash, or the edge tile of its level. */
-  async tile(level: number, index: number): Promise<Tile> {
+  /** A tile that has at least one hash, or the edge tile of its level. Most are at hand, and cost no promise. */
+  tile(level: number, index: number): Tile | Promise<Tile> {
     if (index === tileAbove(this.#size, level)) return present(this.#edge[level]);
     const key = keyOf(level, index);
     const held = this.#unsaved.get(key)?.tile ?? this.#cache.get(key);
     if (held) return held;
     const loading = this.#load(level, index);
     this.#cache.set(key, loading);
-    loading.catch(() => this.#cache.delete(key));
+    loading.then(
+      (tile) => this.#cache.set(key, tile),
+      () => this.#cache.delete(key),
+    );
     return loading;
   }
 
@@ -126,17 +129,20 @@ export class Tree {
    * A consistency proof from size m follows the path of leaf m - 1.
    */
   async prover(size: number, leaves: readonly number[]): Promise<Prover> {
-    const wanted = new Map<number, Promise<Tile>>();
+    const tiles = new Map<number, Tile | undefined>();
+    const loading = [];
     for (const leaf of [size, ...leaves]) {
-      for (const level of LEVELS) {
+      for (let level = 0; level < LEVELS.length; level++) {
         const index = tileAbove(leaf, level);
+        const key = keyOf(level, index);
         // The tiles above a wanted tile are wanted already.
-        if (wanted.has(keyOf(level, index))) break;
-        if (tileWidth(size, level, index) > 0) wanted.set(keyOf(level, index), this.tile(level, index));
+        if (tiles.has(key)) break;
+        const tile = tileWidth(size, level, index) > 0 ? this.tile(level, index) : undefined;
+        if (tile instanceof Promise) loading.push(tile.then((loaded) => tiles.set(key, loaded)));
+        tiles.set(key, tile instanceof Promise ? undefined : tile);
       }
     }
-    const loaded = await Promise.all(wanted.values());
-    const tiles = new Map([...wanted.keys()].map((key, i) => [key, loaded[i]]));
+    if (loading.length > 0) await Promise.all(loading);
     if (this.#lastProved?.size !== size) this.#lastProved = { size, encoded: [] };
     return new Prover(
       size,

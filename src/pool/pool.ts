@@ -10,6 +10,7 @@ import { packJob, type Results, unpackResults } from "./messages.js";
 const SLICE_ENTRIES = 50;
 const SLICE_BYTES = 128 << 10;
 const SLICES_PER_BUSY_JOB = 4;
+const SLICES_AT_ONCE = 16;
 /** One running and one at hand, so a thread never waits for the main one. */
 const JOBS_PER_THREAD = 2;
 /** The pool is crowded once this many times its capacity waits. */
@@ -80,8 +81,10 @@ export class CheckPool {
 
   check(items: readonly Uint8Array[]): Promise<(Checked | Refused)[]> {
     return new Promise((resolve, reject) => {
-      // After this turn of the event loop, which may bring more. With others waiting, a dispatch is due already.
-      if (this.#waiting.push({ items, resolve, reject }) === 1) setImmediate(() => this.#dispatch());
+      const waiting = this.#waiting.push({ items, resolve, reject });
+      // After this turn of the event loop, which may bring more. In a long turn, the threads start before it ends.
+      if (waiting === 1) setImmediate(() => this.#dispatch());
+      else if (waiting % SLICES_AT_ONCE === 0) this.#dispatch();
     });
   }
 

@@ -19,6 +19,8 @@ export interface Entry extends Omit<Opened, "text"> {
   leaf: Uint8Array;
   /** The `receipt_hash`. */
   hash: string;
+  /** A key that `verifiedAhead` found to have made its signature. It saves work, and says nothing of trust. */
+  verifiedBy?: string | undefined;
 }
 
 /** Reads an entry of any format that a log admits, from the result of `parseJson` or `toJson`. */
@@ -41,7 +43,17 @@ function entryOf({ receipt, text, signed, signature, claims, digests, notes }: O
   }
   // Nearly every receipt is too short to hold one.
   if (leaf.length > LARGE_ENTRY_BYTES) claims.companion = companionIn(signedFieldsOf(receipt))?.publicKey;
-  return { receipt, leaf, hash: hashOf(leaf), signed, signature, claims, digests, notes };
+  return {
+    receipt,
+    leaf,
+    hash: hashOf(leaf),
+    signed,
+    signature,
+    claims,
+    digests,
+    notes,
+    verifiedBy: undefined,
+  };
 }
 
 function open(value: Json): Opened {
@@ -96,7 +108,7 @@ export function signedFieldsOf(receipt: JsonObject): JsonObject {
 export function findSigner(entry: Entry, candidates: readonly string[]): string {
   const signs = (message: Uint8Array) => (key: string) =>
     verifyByKey(entry.signature, message, present(base64url.decode(key)));
-  const signer = candidates.find(signs(entry.signed));
+  const signer = candidates.find((key) => key === entry.verifiedBy || signs(entry.signed)(key));
   if (signer !== undefined) {
     if (entry.claims.companion !== undefined) checkCompanion(signedFieldsOf(entry.receipt), signer);
     return signer;

@@ -29,7 +29,7 @@ export function exportedRecord(receipt: JsonObject, hidden: Hidden) {
 
 /** By its first bytes, since a record may be larger than any receipt. */
 export function startsRecord(bytes: Uint8Array): boolean {
-  return START.test(String.fromCharCode(...bytes.subarray(0, 48)));
+  return START.test(Reflect.apply(String.fromCharCode, undefined, bytes.subarray(0, 48)) as string);
 }
 
 const Stated = v.object({

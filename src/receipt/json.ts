@@ -77,8 +77,36 @@ export function parseJsonText(text: string, maxDepth = MAX_DEPTH): Json {
   } catch {
     refuseSyntax(text, maxDepth);
   }
-  refuseAmbiguity(text, maxDepth);
+  // Every name in the text ends as NAME_END does. So if the value has that many, none was lost to a duplicate.
+  let ends = 0;
+  while (NAME_END.test(text)) ends++;
+  if (namesIn(value, maxDepth) !== ends) refuseAmbiguity(text, maxDepth);
   return value;
+}
+
+const NAME_END = /"\s*:/g;
+
+/**
+ * How many names a value has at all its levels. It is NaN if anything in it needs a closer look: most values need
+ * none, and that look costs more than parsing.
+ */
+function namesIn(value: unknown, maxDepth: number): number {
+  if (typeof value === "string") return value.isWellFormed() ? 0 : NaN;
+  if (typeof value === "number") return Math.abs(value) <= Number.MAX_SAFE_INTEGER ? 0 : NaN;
+  if (typeof value === "boolean" || value === null) return 0;
+  if (typeof value !== "object" || maxDepth === 0 || "toJSON" in value) return NaN;
+  let names = 0;
+  if (Array.isArray(value)) {
+    for (let i = 0; i < value.length && names >= 0; i++) names += namesIn(value[i], maxDepth - 1);
+    return names;
+  }
+  if (Object.getPrototypeOf(value) !== Object.prototype) return NaN;
+  for (const name of Object.keys(value)) {
+    const member = (value as Record<string, unknown>)[name];
+    if (member !== undefined) names += 1 + namesIn(name, 0) + namesIn(member, maxDepth - 1);
+    if (Number.isNaN(names)) break;
+  }
+  return names;
 }
 
 /** JSON.parse does not always say where the fault is, and quotes text that may be secret. */
@@ -116,7 +144,8 @@ export function toJson(value: unknown): Json {
 export function jsonTextOf(value: unknown): string {
   let text;
   try {
-    text = JSON.stringify(value, refuseLossy) as string | undefined;
+    text = JSON.stringify(value, namesIn(value, MAX_DEPTH) >= 0 ? undefined : refuseLossy) as
+      string | undefined;
   } catch (error) {
     throw new CounterfoilError("malformed", `the value has no JSON form: ${messageOf(error)}`);
   }

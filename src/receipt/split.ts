@@ -130,20 +130,23 @@ export class Splitter {
       return newline < 0 ? chunk.length : newline;
     }
     if (!this.#inString) return from;
-    let escaped = this.#escaped;
-    for (let at = from; at < chunk.length; at++) {
+    // A backslash hides the next byte, unless that ends the line.
+    let at = this.#escaped && chunk[from] !== NEWLINE ? from + 1 : from;
+    for (; at < chunk.length; at++) {
       const code = chunk[at];
       if (code === NEWLINE) return at;
-      if (escaped) {
-        escaped = false;
-      } else if (code === BACKSLASH) {
-        escaped = true;
-      } else if (code === QUOTE) {
+      if (code === BACKSLASH && chunk[at + 1] !== NEWLINE) at++;
+      if (code !== QUOTE) continue;
+      // Most strings are followed at once by another, as in ":" and ",".
+      const next = chunk[at + 1];
+      if (this.#depth > 0 && (next === COLON || next === COMMA) && chunk[at + 2] === QUOTE) {
+        at += 2;
+      } else {
         this.#inString = this.#escaped = false;
         return at + 1;
       }
     }
-    this.#escaped = escaped;
+    this.#escaped = at > chunk.length;
     return chunk.length;
   }
 

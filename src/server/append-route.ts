@@ -84,7 +84,8 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
       const consistency = since <= head.size ? await ledger.reads.consistency(since, head.size) : undefined;
       const message = isLate ? "logged, but not yet witnessed; send it again to wait once more" : undefined;
       const about = { status, message, tree_size: head.size, checkpoint: head.note, consistency };
-      const headMembers = JSON.stringify(about).slice(1, -1);
+      // Encoded apart: the checkpoint's dash would make the whole a two-byte string, and slow to encode.
+      const ending = Buffer.from(JSON.stringify(about)).subarray(1);
       reply.type("application/json; charset=utf-8").status(isLate ? 202 : 200);
 
       if (items) {
@@ -95,16 +96,12 @@ export function addAppendRoute(app: FastifyInstance, ledger: Ledger, metrics: Me
           const place = lines ? `line ${line}` : `item ${i + 1}, line ${line}`;
           return JSON.stringify({ error: { code, message: `${place}: ${message}` } });
         });
-        // Encoded apart: the checkpoint's dash would make the whole a two-byte string, and slow to encode.
-        return Buffer.concat([
-          Buffer.from(`{${headMembers},"results":[`),
-          Buffer.from(`${answers.join()}]}`),
-        ]);
+        return Buffer.concat([Buffer.from(`{"results":[${answers.join()}],`), ending]);
       }
       const result = present(results[0]);
       if ("error" in result) return sendFailure(reply, result.error);
       if (!isLate && !result.duplicate) reply.status(201);
-      return `{${loggedMembers(result)},${headMembers}}`;
+      return Buffer.concat([Buffer.from(`{${loggedMembers(result)},`), ending]);
     },
   });
 }

@@ -1,0 +1,62 @@
+import { createRequire } from "node:module";
+import { availableParallelism } from "node:os";
+import type { Worker } from "node:worker_threads";
+import type { Signed } from "./binding.js";
+
+/** Starting the threads takes as long as this many signatures do, so they wait until that many have come. */
+const WORTH_THREADS = 1000;
+/** About as many as one thread can read receipts for. */
+const MAX_THREADS = 4;
+
+/** Each signature, message and key in turn. Cloning a view would copy the whole buffer under it. */
+export interface Job {
+  bytes: Uint8Array<ArrayBuffer>;
+  lengths: number[];
+}
+
+interface Thread {
+  worker: Worker;
+  /** Oldest first. */
+  waiting: ((verdicts: boolean[]) => void)[];
+}
+
+let asked = 0;
+let threads: Set<Thread> | undefined;
+
+export async function verifyOnThreads(all: readonly Signed[]): Promise<boolean[]> {
+  if ((asked += all.length) < WORTH_THREADS) return [];
+  const [thread] = [...(threads ??= start())].sort((a, b) => a.waiting.length - b.waiting.length);
+  if (!thread) return [];
+  const parts = all.flat();
+  const job: Job = {
+    bytes: new Uint8Array(Buffer.concat(parts)),
+    lengths: parts.map(({ length }) => length),
+  };
+  thread.worker.postMessage(job, [job.bytes.buffer]);
+  thread.worker.ref();
+  return new Promise((resolve) => thread.waiting.push(resolve));
+}
+
+/** Idle threads keep no process alive. One that fails leaves its signatures to the caller. */
+function start(): Set<Thread> {
+  const started = new Set<Thread>();
+  const require = createRequire(import.meta.url);
+  const { Worker } = process.getBuiltinModule("node:worker_threads");
+  while (started.size < Math.min(availableParallelism(), MAX_THREADS)) {
+    // The host program's flags, such as --input-type, are not meant for this file.
+    const worker = new Worker(require.resolve("#verify-worker"), { execArgv: [] });
+    const thread: Thread = { worker, waiting: [] };
+    worker.on("message", (verdicts: boolean[]) => {
+      thread.waiting.shift()?.(verdicts);
+      if (thread.waiting.length === 0) worker.unref();
+    });
+    worker.on("error", () => undefined);
+    worker.on("exit", () => {
+      started.delete(thread);
+      for (const resolve of thread.waiting) resolve([]);
+    });
+    worker.unref();
+    started.add(thread);
+  }
+  return started;
+}
