@@ -18,6 +18,7 @@ export default defineConfig({
     maxWorkers: 2,
     projects: [
       suite("main", "test/*.test.ts", 60_000),
+      suite("gateway", "test/gateway/*.test.ts", 60_000),
       suite("commands", "test/commands/*.test.ts", 60_000),
       suite("interop", "test/interop/*.test.ts", 60_000),
       suite("peers", "test/peers/*.test.ts", 60_000),

@@ -6,50 +6,17 @@ import { base64, base64url, hex, readUint64, uint64 } from "../src/crypto/bytes.
 import { binding as node } from "../src/crypto/node.js";
 import { binding as portable } from "../src/crypto/portable.js";
 import { at, range } from "./support/receipts.js";
-
-const { BASE, ZERO } = ed.Point;
-const { n: L, p: P } = ed.Point.CURVE();
-const toHex = (bytes: Uint8Array) => Buffer.from(bytes).toString("hex");
-const littleEndian = (value: bigint) => Buffer.from(value.toString(16).padStart(64, "0"), "hex").reverse();
-
-/** The eight points of small order: multiples of L times some point outside the prime-order group. */
-function torsion(): ed.Point[] {
-  for (let y = 2n; ; y++) {
-    let point;
-    try {
-      point = ed.Point.fromBytes(littleEndian(y));
-    } catch {
-      continue;
-    }
-    const generator = point.multiplyUnsafe(L - 1n).add(point);
-    if (!generator.multiplyUnsafe(4n).is0()) return range(8).map((i) => generator.multiplyUnsafe(BigInt(i)));
-  }
-}
-
-interface Case {
-  signature: Uint8Array;
-  message: Uint8Array;
-  key: Uint8Array;
-  /** Whether the equation holds without the cofactor. */
-  exact: boolean;
-}
-
-/** Signatures under A = aB + keyTwist with R = rB + nonceTwist, which all hold times the cofactor. */
-function twisted(a: bigint, keyTwist: ed.Point, r: bigint, nonceTwist: ed.Point, key?: Uint8Array): Case[] {
-  key ??= BASE.multiplyUnsafe(a).add(keyTwist).toBytes();
-  const R = BASE.multiplyUnsafe(r).add(nonceTwist).toBytes();
-  return range(4).map((i) => {
-    const message = Buffer.from(`message ${i}`);
-    const k =
-      BigInt(`0x${toHex(createHash("sha512").update(R).update(key).update(message).digest().reverse())}`) % L;
-    const signature = Buffer.concat([R, littleEndian((r + k * a) % L)]);
-    return { signature, message, key, exact: nonceTwist.add(keyTwist.multiplyUnsafe(k % 8n)).is0() };
-  });
-}
-
-const SMALL = torsion();
-const everyTwist = (a: bigint, r: bigint) =>
-  SMALL.flatMap((onKey) => SMALL.flatMap((onR) => twisted(a, onKey, r, onR)));
+import {
+  type Case,
+  edgeCases,
+  everyTwist,
+  L,
+  littleEndian,
+  P,
+  toHex,
+  twisted,
+  ZERO,
+} from "./support/signatures.js";
 
 describe.each([
   ["node", node],
@@ -96,6 +63,12 @@ describe.each([
       { ...good, key: good.key.subarray(1) },
     ];
     expect(verdicts(cases)).toEqual([true, false, false, false, false]);
+  });
+
+  test("verifying many at once gives libsodium's verdict on each", async () => {
+    // Twice, to be enough for Node to start its threads.
+    const cases = [...edgeCases(), ...edgeCases()];
+    expect(await binding.verifyMany(cases)).toEqual(cases.map((signed) => node.verify(...signed)));
   });
 
   test("reads a message in shared memory", () => {

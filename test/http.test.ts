@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { request } from "node:http";
 import { json } from "node:stream/consumers";
 import * as v from "valibot";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import * as api from "../src/client/api.js";
 import {
   checkConsistency,
@@ -226,8 +226,18 @@ describe("with 280 entries", () => {
     expect(await headersOf("/tile/entries/000")).toEqual([
       "application/octet-stream",
       "private, max-age=31536000, immutable",
-      "gzip",
+      null,
     ]);
+  });
+
+  test("entries are compressed for anyone beyond this machine", async () => {
+    const { ledger, token } = await startLedger();
+    const server = await serveLedger(ledger, { port: 0, behindProxy: true });
+    onTestFinished(() => server.close());
+    const headers = { authorization: `Bearer ${token}`, "x-forwarded-for": "192.0.2.1" };
+    const reply = await fetch(`${server.url}/tile/entries/000.p/2`, { headers });
+    expect(reply.headers.get("content-encoding")).toBe("gzip");
+    expect(await reply.text()).toContain("ledger.genesis.v1");
   });
 
   test("proofs are given for any size up to the current one", async () => {

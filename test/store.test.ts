@@ -1,3 +1,5 @@
+import { readdirSync, statSync } from "node:fs";
+import { join } from "node:path";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
 import { hex } from "../src/crypto/bytes.js";
@@ -91,4 +93,19 @@ test("once closed, it fails and does not hang", async () => {
   await store.close();
   await expect(store.get([Uint8Array.of(1)])).rejects.toThrow();
   await expect(store.commit([{ key: Uint8Array.of(1), value: Uint8Array.of(1) }])).rejects.toThrow();
+});
+
+test("LevelDB leaves the next opening nothing to replay after much was written", async () => {
+  const folder = tempDir();
+  const store = await openLevelStore(folder, { create: true });
+  const writes = range(100).map((i) => ({ key: Uint8Array.of(i), value: Buffer.alloc(50_000, i) }));
+  await store.commit(writes);
+  await store.close();
+  const logs = readdirSync(folder).filter((name) => name.endsWith(".log"));
+  expect(logs.map((name) => statSync(join(folder, name)).size)).toEqual([0]);
+
+  const reopened = await openLevelStore(folder);
+  onTestFinished(() => reopened.close());
+  const rows = await reopened.scan(EVERYTHING);
+  expect(spelled(rows)).toEqual(spelled(writes.map(({ key, value }) => [key, value])));
 });

@@ -150,14 +150,15 @@ export class Auditor {
 
   #take(entry: Replayed, rulebook: Rulebook): void {
     const { index, hash, claims, signer } = entry;
-    const first = known(this.facts.get(hash));
+    const earlier = this.facts.get(hash);
+    const first = known(earlier);
     if (first)
       throw new LogFault("malformed", `it repeats entry ${first.index}, and a log holds each once`, index);
     if (claims.control) this.control.set(index, { index, hash, claims, signedBy: signer.publicKey });
     for (const ruling of rulebook.judge(entry)) this.findings.add(ruling);
 
     const facets = facetsOf(entry);
-    this.chains.add(entry);
+    this.chains.add(entry, earlier !== undefined);
     this.tallies.add(entry, facets);
     const { filter, observe } = this.#options;
     if (!this.#hasTerms(facets)) return;

@@ -32,7 +32,8 @@ export class Chains {
     this.#following = scratch.table("chain-after");
   }
 
-  add({ index, hash, claims: { link, time }, signer: { name: signer } }: Ruled): void {
+  /** Unless an earlier entry has cited it, no chain can go on from it. */
+  add({ index, hash, claims: { link, time }, signer: { name: signer } }: Ruled, wasCited: boolean): void {
     if (!link) return;
     const end = { index, hash, time };
     const keyOf = (receiptHash: string) => `${receiptHash} ${signer}`;
@@ -47,7 +48,7 @@ export class Chains {
         this.#following.set(previous, index);
     }
 
-    const later = this.#take(this.#following, keyOf(hash));
+    const later = wasCited && this.#take(this.#following, keyOf(hash));
     if (later) {
       chain.length += later.length;
       chain.last = later.last;

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { setFlagsFromString } from "node:v8";
-import { count } from "../errors.js";
+import { awaitedLater, count } from "../errors.js";
 import { loadSigner } from "../keyfile/keys.js";
 import { initLedger, type InStore, openLedger, type OpenOptions } from "../ledger/folder.js";
 import { NOTICE_LEVELS } from "../ledger/notices.js";
@@ -89,7 +89,8 @@ export async function serve(options: ServeOptions): Promise<void> {
 
 /** Opens a ledger and serves it, with its notices in the log. */
 export async function runLedger(dir: string, listening: ListenOptions, options?: OpenOptions) {
-  const { serveLedger } = await import("../server/serve.js");
+  // It loads while the store opens.
+  const serving = awaitedLater(import("../server/serve.js"));
   const ledger = await openLedger(dir, {
     onNotice: (message, event) => log(NOTICE_LEVELS[event], event, message),
     ...options,
@@ -103,7 +104,9 @@ export async function runLedger(dir: string, listening: ListenOptions, options?:
     }
   }
   try {
-    server = await serveLedger(ledger, {
+    server = await (
+      await serving
+    ).serveLedger(ledger, {
       ...listening,
       onError: logError,
       onShedding: (code, source) =>

@@ -10,7 +10,7 @@ import { leafHash } from "../merkle/hash.js";
 import { checkInclusion, type Memo } from "../merkle/verify.js";
 import { stepOf, verifiedAhead } from "../receipt/ahead.js";
 import { type Entry, readEntry } from "../receipt/entry.js";
-import { toJson } from "../receipt/json.js";
+import { asJson } from "../receipt/json.js";
 import { formatTime } from "../receipt/time.js";
 import { type Facets, facetsOf, type Filter, matcherOf, termsIn } from "../rules/filter.js";
 import { checkSignature, type Registry } from "../rules/registry.js";
@@ -202,7 +202,7 @@ export class Searcher {
     const pages = this.#items(indexes);
     const stepFor = (item: Item) =>
       stepOf(
-        () => ({ entry: readEntry(toJson(item.receipt)) }),
+        () => ({ entry: readEntry(asJson(item.receipt)) }),
         ({ entry }) => admit(entry, item),
       );
     async function* batches() {

@@ -140,6 +140,11 @@ export function toJson(value: unknown): Json {
   return parseJsonText(jsonTextOf(value));
 }
 
+/** The same without a copy, for what JSON.parse returned. */
+export function asJson(parsed: unknown): Json {
+  return namesIn(parsed, MAX_DEPTH) >= 0 ? (parsed as Json) : toJson(parsed);
+}
+
 /** The first half of `toJson`: it refuses what JSON cannot hold, and leaves what is ambiguous to the parser. */
 export function jsonTextOf(value: unknown): string {
   let text;

@@ -4,6 +4,7 @@ import pLimit from "p-limit";
 import * as v from "valibot";
 import { CounterfoilError, quote } from "../errors.js";
 import type { LedgerReads } from "../ledger/reads.js";
+import { isLoopback } from "../loopback.js";
 import { parseTilePath } from "../merkle/tile.js";
 import { acceptsGzip } from "./pages.js";
 import { type AddRoute, Bytes } from "./route.js";
@@ -58,10 +59,11 @@ export function addTileRoutes(get: AddRoute, reads: LedgerReads): void {
     access: "reader",
     params: v.object({ "*": TilePath }),
     ...TILE,
-    async handle({ params, headers }, reply) {
+    async handle({ params, headers, ip }, reply) {
       const bundle = await reads.entryBundle(placeOf(params["*"]));
       reply.headers({ "cache-control": `private, ${FOREVER}`, vary: "accept-encoding" });
-      if (!acceptsGzip({ headers })) return Buffer.from(bundle);
+      // Within one machine, compressing costs far more than it saves.
+      if (!acceptsGzip({ headers }) || isLoopback(ip)) return Buffer.from(bundle);
       const compressed = await compress(bundle);
       reply.header("content-encoding", "gzip");
       return compressed;

@@ -11,6 +11,9 @@ import type { Reads, Store } from "./store.js";
 /** About half a million entries. The scrub checks the rest. */
 const CHECKED_ON_OPENING = 256 << 20;
 
+/** Each opening replays the write-ahead file twice, so closing turns one of this size into a table. */
+const FLUSHED_ON_CLOSING = 4 << 20;
+
 const NO_KEY = Uint8Array.of(0);
 
 interface LevelOptions {
@@ -54,6 +57,8 @@ export async function openLevelStore(
   await removeCopies(folder).catch(() => undefined);
 
   let reads = readsOf(db);
+  /** Bytes committed since the opening. NaN after a failure, when nothing more may be written. */
+  let committed = 0;
   const engine = () => db as unknown as Engine;
   const tables = () =>
     Array.from(
@@ -72,8 +77,12 @@ export async function openLevelStore(
       for (const { key, value } of writes) {
         if (value) batch.put(key, value);
         else batch.del(key);
+        committed += value?.length ?? 0;
       }
-      await batch.write({ sync: true });
+      await batch.write({ sync: true }).catch((error: unknown) => {
+        committed = NaN;
+        throw error;
+      });
     },
 
     async reopen() {
@@ -87,6 +96,7 @@ export async function openLevelStore(
       const reopening = (async () => {
         await db.close();
         await tryFirst(true);
+        committed = 0;
         return (reads = readsOf((db = await openDatabase(folder))));
       })();
       reads = onceThere(reopening);
@@ -118,6 +128,8 @@ export async function openLevelStore(
     },
 
     async close() {
+      if (db.status === "open" && committed >= FLUSHED_ON_CLOSING)
+        await engine().compactRange(NO_KEY, NO_KEY);
       await db.close();
       release();
     },

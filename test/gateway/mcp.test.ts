@@ -1,16 +1,21 @@
 import { PassThrough } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { HttpUpstream } from "../src/adapters/mcp/http-upstream.js";
-import { readLines } from "../src/adapters/mcp/lines.js";
-import { MAX_MESSAGE_BYTES, type Message, type Request, VERSION_KEY } from "../src/adapters/mcp/messages.js";
-import type { ProxySettings } from "../src/adapters/mcp/proxy.js";
-import { serveStdio } from "../src/adapters/mcp/stdio.js";
-import { Upstream } from "../src/adapters/mcp/upstream.js";
-import type { JsonObject } from "../src/index.js";
-import { ALLOW_ALL, gistOf, withGateway } from "./support/gateway.js";
-import { serveHttp } from "./support/http.js";
-import { freePort } from "./support/port.js";
+import { HttpUpstream } from "../../src/adapters/mcp/http-upstream.js";
+import { readLines } from "../../src/adapters/mcp/lines.js";
+import {
+  MAX_MESSAGE_BYTES,
+  type Message,
+  type Request,
+  VERSION_KEY,
+} from "../../src/adapters/mcp/messages.js";
+import type { ProxySettings } from "../../src/adapters/mcp/proxy.js";
+import { serveStdio } from "../../src/adapters/mcp/stdio.js";
+import { Upstream } from "../../src/adapters/mcp/upstream.js";
+import type { JsonObject } from "../../src/index.js";
+import { ALLOW_ALL, gistOf, withGateway } from "../support/gateway.js";
+import { serveHttp } from "../support/http.js";
+import { freePort } from "../support/port.js";
 
 // The proxy between a client and a server that the test plays. test/peers has the real ones.
 

@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { listOf } from "../src/client/lists.js";
-import { readFolder } from "../src/gateway/folder.js";
-import { keptReceipts, recordOf, withRecords } from "../src/gateway/records.js";
-import type { Selection } from "../src/gateway/selection.js";
-import { onDisk, secret } from "./support/files.js";
+import { listOf } from "../../src/client/lists.js";
+import { readFolder } from "../../src/gateway/folder.js";
+import { keptReceipts, recordOf, withRecords } from "../../src/gateway/records.js";
+import type { Selection } from "../../src/gateway/selection.js";
+import { onDisk, secret } from "../support/files.js";
 import {
   ALLOW_ALL,
   approversOf,
@@ -14,10 +14,10 @@ import {
   requestOf,
   withGateway,
   withGatewayFolder,
-} from "./support/gateway.js";
-import { gate } from "./support/ledger.js";
-import { at, range } from "./support/receipts.js";
-import { until } from "./support/witness.js";
+} from "../support/gateway.js";
+import { gate } from "../support/ledger.js";
+import { at, range } from "../support/receipts.js";
+import { until } from "../support/witness.js";
 
 const DAY_MS = 86_400_000;
 

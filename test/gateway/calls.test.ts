@@ -3,13 +3,20 @@ import { readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import canonicalize from "canonicalize";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { readFolder } from "../src/gateway/folder.js";
-import { keptReceipts, policyVersions, recordOf, standing, withRecords } from "../src/gateway/records.js";
-import { RECEIPTS } from "../src/gateway/layout.js";
-import { rotate } from "../src/gateway/rotate.js";
-import { digest, initGateway, type JsonObject, loadSigner, openGateway, verifyChain } from "../src/index.js";
-import { fieldsRoot, newSalts } from "../src/receipt/commitment.js";
-import { openLevelStore } from "../src/store/level.js";
+import { readFolder } from "../../src/gateway/folder.js";
+import { keptReceipts, policyVersions, recordOf, standing, withRecords } from "../../src/gateway/records.js";
+import { RECEIPTS } from "../../src/gateway/layout.js";
+import { rotate } from "../../src/gateway/rotate.js";
+import {
+  digest,
+  initGateway,
+  type JsonObject,
+  loadSigner,
+  openGateway,
+  verifyChain,
+} from "../../src/index.js";
+import { fieldsRoot, newSalts } from "../../src/receipt/commitment.js";
+import { openLevelStore } from "../../src/store/level.js";
 import {
   ALLOW_ALL,
   failing,
@@ -18,14 +25,14 @@ import {
   requestOf,
   withGateway,
   withGatewayFolder,
-} from "./support/gateway.js";
-import { ROOT } from "./support/cli.js";
-import { copyOf } from "./support/folder.js";
-import { serveHttp } from "./support/http.js";
-import { ORIGIN, startLedger } from "./support/ledger.js";
-import { addKey, at, range, revokeKey, testKey } from "./support/receipts.js";
-import { until } from "./support/witness.js";
-import { has, parse, workIn } from "./support/work.js";
+} from "../support/gateway.js";
+import { ROOT } from "../support/cli.js";
+import { copyOf } from "../support/folder.js";
+import { serveHttp } from "../support/http.js";
+import { ORIGIN, startLedger } from "../support/ledger.js";
+import { addKey, at, range, revokeKey, testKey } from "../support/receipts.js";
+import { until } from "../support/witness.js";
+import { has, parse, workIn } from "../support/work.js";
 
 const standingOf = async (folder: string) =>
   withRecords(await readFolder(folder), (rows) => standing(rows, ORIGIN));

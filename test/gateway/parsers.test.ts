@@ -1,14 +1,14 @@
 import { join } from "node:path";
 import fc from "fast-check";
 import { test } from "vitest";
-import type { JsonObject } from "../src/index.js";
-import { Policy } from "../src/policy/policy.js";
-import { openKeyToken, signKeyToken } from "../src/receipt/key-token.js";
-import { codeBlocks } from "./support/docs.js";
-import { alice, withGateway } from "./support/gateway.js";
-import { jsonMutants, survives, textMutants } from "./support/mutate.js";
-import { at } from "./support/receipts.js";
-import { workIn } from "./support/work.js";
+import type { JsonObject } from "../../src/index.js";
+import { Policy } from "../../src/policy/policy.js";
+import { openKeyToken, signKeyToken } from "../../src/receipt/key-token.js";
+import { codeBlocks } from "../support/docs.js";
+import { alice, withGateway } from "../support/gateway.js";
+import { jsonMutants, survives, textMutants } from "../support/mutate.js";
+import { at } from "../support/receipts.js";
+import { workIn } from "../support/work.js";
 
 // As in parsers.test.ts: a value or a coded error.
 

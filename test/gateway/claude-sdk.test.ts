@@ -1,13 +1,13 @@
 import type { HookInput, Options } from "@anthropic-ai/claude-agent-sdk";
 import type { BashOutput, FileReadOutput, GrepOutput } from "@anthropic-ai/claude-agent-sdk/sdk-tools";
 import { expect, test, vi } from "vitest";
-import { claudeAdapter, type ClaudeOptions } from "../src/adapters/claude/index.js";
-import type { Gate } from "../src/gateway/gate.js";
-import { connectGateway } from "../src/index.js";
-import { eventsOf, permission, requestIn, withServedGateway } from "./support/claude.js";
-import { gistOf, withGateway } from "./support/gateway.js";
-import { at } from "./support/receipts.js";
-import { has } from "./support/work.js";
+import { claudeAdapter, type ClaudeOptions } from "../../src/adapters/claude/index.js";
+import type { Gate } from "../../src/gateway/gate.js";
+import { connectGateway } from "../../src/index.js";
+import { eventsOf, permission, requestIn, withServedGateway } from "../support/claude.js";
+import { gistOf, withGateway } from "../support/gateway.js";
+import { at } from "../support/receipts.js";
+import { has } from "../support/work.js";
 
 /** Calls the adapter as the host does, and only through the host's own type. */
 function hostOf(gate: Gate, settings?: ClaudeOptions) {

@@ -10,9 +10,9 @@ import {
   type JsonObject,
   signReceipt,
   verifyApproval,
-} from "../src/index.js";
-import { signKeyToken } from "../src/receipt/key-token.js";
-import { serveApprovers, serveGateway } from "../src/server/index.js";
+} from "../../src/index.js";
+import { signKeyToken } from "../../src/receipt/key-token.js";
+import { serveApprovers, serveGateway } from "../../src/server/index.js";
 import {
   alice,
   approversOf,
@@ -22,12 +22,12 @@ import {
   refusalOf,
   requestOf,
   withGateway,
-} from "./support/gateway.js";
-import { serveHttp, startWebhook } from "./support/http.js";
-import { ORIGIN, startLedger } from "./support/ledger.js";
-import { addKey, at, range, revokeKey, testKey } from "./support/receipts.js";
-import { until } from "./support/witness.js";
-import { has } from "./support/work.js";
+} from "../support/gateway.js";
+import { serveHttp, startWebhook } from "../support/http.js";
+import { ORIGIN, startLedger } from "../support/ledger.js";
+import { addKey, at, range, revokeKey, testKey } from "../support/receipts.js";
+import { until } from "../support/witness.js";
+import { has } from "../support/work.js";
 
 const ASK = { permissions: { ask: ["refund"] } };
 const FIFTY = { order: "A-1", amount: 50 };

@@ -1,9 +1,9 @@
 import { expect, test, vi } from "vitest";
-import { type Authorization, digest, type JsonObject } from "../src/index.js";
-import { approversOf, gistOf, withGateway } from "./support/gateway.js";
-import { gate } from "./support/ledger.js";
-import { until } from "./support/witness.js";
-import { has } from "./support/work.js";
+import { type Authorization, digest, type JsonObject } from "../../src/index.js";
+import { approversOf, gistOf, withGateway } from "../support/gateway.js";
+import { gate } from "../support/ledger.js";
+import { until } from "../support/witness.js";
+import { has } from "../support/work.js";
 
 // What adapters ask of a gateway, beyond a plain call.
 
