@@ -4,7 +4,7 @@ import { utf8 } from "../crypto/bytes.js";
 import { CounterfoilError, quote, within } from "../errors.js";
 import { leafHash } from "../merkle/hash.js";
 import { checkInclusion, type Memo, type Proof } from "../merkle/verify.js";
-import { type Step, stepOf } from "../receipt/ahead.js";
+import { type Step, stepOf, verifyAhead } from "../receipt/ahead.js";
 import {
   checkDisclosure,
   type DisclosedField,
@@ -69,16 +69,19 @@ export function provedReceipt({ index, entry, proof, signer }: Admitted): Proved
  * key that the log's admin had registered for it. It cannot show that the key had not been revoked since.
  */
 export function verifyBundle(bundle: string | Uint8Array, trust: Trust): VerifiedBundle {
-  const { verified } = readBundle(bundle, trust);
+  const { verified } = openBundle(bundle, trust).judge();
   requireQuorum(verified.checkpoint);
   return verified;
 }
 
 /** Checks all but the quorum. */
-export function readBundle(
-  bundle: string | Uint8Array,
-  trust: Trust,
-): { verified: VerifiedBundle; registry: Registry } {
+export async function readBundle(bundle: Uint8Array, trust: Trust) {
+  const { steps, judge } = openBundle(bundle, trust);
+  await verifyAhead(steps);
+  return judge();
+}
+
+function openBundle(bundle: string | Uint8Array, trust: Trust) {
   const splitter = new Splitter();
   const [header, ...members] = [
     ...splitter.push(typeof bundle === "string" ? utf8(bundle) : bundle),
@@ -86,12 +89,17 @@ export function readBundle(
   ];
   splitter.checkClosed();
   const reader = new BundleReader(header ? parseJson(header.bytes) : null, trust);
-  const read = members.map(({ line, bytes }) => within(`line ${line}`, reader.read(bytes).judge));
-  const proved = (reason: Reason) =>
-    read.flatMap((each) => ("as" in each && each.as === reason ? provedReceipt(each) : []));
-  const disclosed = read.filter((each) => "name" in each);
-  const verified = { ...reader.finish(), receipts: proved("receipt"), cited: proved("cited"), disclosed };
-  return { verified, registry: reader.registry };
+  const steps = members.map(({ line, bytes }) => ({ line, ...reader.read(bytes) }));
+
+  function judge(): { verified: VerifiedBundle; registry: Registry } {
+    const read = steps.map(({ line, judge }) => within(`line ${line}`, judge));
+    const proved = (reason: Reason) =>
+      read.flatMap((each) => ("as" in each && each.as === reason ? provedReceipt(each) : []));
+    const disclosed = read.filter((each) => "name" in each);
+    const verified = { ...reader.finish(), receipts: proved("receipt"), cited: proved("cited"), disclosed };
+    return { verified, registry: reader.registry };
+  }
+  return { steps, judge };
 }
 
 /** Verifies a bundle one entry at a time. After a throw it must not be used again. */

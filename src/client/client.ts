@@ -218,7 +218,7 @@ export class LedgerClient {
 
   async #bundle(path: string) {
     const bytes = await this.#transport.bytes({ path, withToken: true });
-    const { verified, registry } = readBundle(bytes, this.#trust);
+    const { verified, registry } = await readBundle(bytes, this.#trust);
     await this.#history.accept(verified.checkpoint.note);
     return { bytes, verified, registry };
   }

@@ -7,6 +7,7 @@ import type { Signed } from "./binding.js";
 const WORTH_THREADS = 1000;
 /** About as many as one thread can read receipts for. */
 const MAX_THREADS = 4;
+const JOB_SIZE = 256;
 
 /** Each signature, message and key in turn. Cloning a view would copy the whole buffer under it. */
 export interface Job {
@@ -17,7 +18,7 @@ export interface Job {
 interface Thread {
   worker: Worker;
   /** Oldest first. */
-  waiting: ((verdicts: boolean[]) => void)[];
+  waiting: { resolve: (verdicts: boolean[]) => void; reject: (error: Error) => void }[];
 }
 
 let asked = 0;
@@ -25,8 +26,15 @@ let threads: Set<Thread> | undefined;
 
 export async function verifyOnThreads(all: readonly Signed[]): Promise<boolean[]> {
   if ((asked += all.length) < WORTH_THREADS) return [];
+  const jobs = Array.from({ length: Math.ceil(all.length / JOB_SIZE) }, (_, i) =>
+    send(all.slice(i * JOB_SIZE, (i + 1) * JOB_SIZE)),
+  );
+  return (await Promise.all(jobs)).flat();
+}
+
+async function send(all: readonly Signed[]): Promise<boolean[]> {
   const [thread] = [...(threads ??= start())].sort((a, b) => a.waiting.length - b.waiting.length);
-  if (!thread) return [];
+  if (!thread) throw new Error("no thread is left");
   const parts = all.flat();
   const job: Job = {
     bytes: new Uint8Array(Buffer.concat(parts)),
@@ -34,10 +42,10 @@ export async function verifyOnThreads(all: readonly Signed[]): Promise<boolean[]
   };
   thread.worker.postMessage(job, [job.bytes.buffer]);
   thread.worker.ref();
-  return new Promise((resolve) => thread.waiting.push(resolve));
+  return new Promise((resolve, reject) => thread.waiting.push({ resolve, reject }));
 }
 
-/** Idle threads keep no process alive. One that fails leaves its signatures to the caller. */
+/** Idle threads keep no process alive. */
 function start(): Set<Thread> {
   const started = new Set<Thread>();
   const require = createRequire(import.meta.url);
@@ -47,13 +55,13 @@ function start(): Set<Thread> {
     const worker = new Worker(require.resolve("#verify-worker"), { execArgv: [] });
     const thread: Thread = { worker, waiting: [] };
     worker.on("message", (verdicts: boolean[]) => {
-      thread.waiting.shift()?.(verdicts);
+      thread.waiting.shift()?.resolve(verdicts);
       if (thread.waiting.length === 0) worker.unref();
     });
     worker.on("error", () => undefined);
     worker.on("exit", () => {
       started.delete(thread);
-      for (const resolve of thread.waiting) resolve([]);
+      for (const { reject } of thread.waiting) reject(new Error("the thread ended"));
     });
     worker.unref();
     started.add(thread);

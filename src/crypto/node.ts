@@ -14,6 +14,9 @@ const sodium = createRequire(import.meta.url)("sodium-native") as Sodium;
 /** Joining parts here spares an allocation that costs more than the hash. The largest leaf fits, with its prefix. */
 const scratch = new Uint8Array(65_536);
 
+/** Likewise for encoding a hash or a signature. */
+const encodable = Buffer.alloc(64);
+
 function join(parts: Uint8Array[]): Uint8Array {
   let length = 0;
   for (const part of parts) length += part.length;
@@ -46,7 +49,7 @@ export const binding: Binding = {
     return sodium.crypto_sign_verify_detached(unshared(signature), unshared(message), unshared(publicKey));
   },
 
-  // A program may be forbidden to start threads, or be bundled without their file.
+  // A program may be forbidden to start threads, or be bundled without their file. `verify` then does the work.
   verifyMany: (all) => verifyOnThreads(all).catch(() => []),
 
   keyPair(seed) {
@@ -65,6 +68,10 @@ export const binding: Binding = {
 
   allocate: (length) => Buffer.allocUnsafe(length),
   utf8: (text) => Buffer.from(text),
-  encode: (bytes, encoding) => (Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes)).toString(encoding),
+  encode(bytes, encoding) {
+    if (bytes.length > encodable.length) return Buffer.from(bytes).toString(encoding);
+    encodable.set(bytes);
+    return encodable.toString(encoding, 0, bytes.length);
+  },
   decode: (text, encoding) => Buffer.from(text, encoding),
 };

@@ -45,9 +45,8 @@ export async function* verifiedAhead<S extends Step<unknown>>(
   const rest = () => ahead.map(({ verifying }) => verifying);
   try {
     for await (const batch of batches) {
-      const entries = batch.flatMap(({ entry }) => entry ?? []);
-      const bytes = entries.reduce((sum, { leaf }) => sum + leaf.length, LEAST_BATCH_BYTES);
-      ahead.push({ bytes, verifying: verifyAll(entries, keyWithId).then(() => batch) });
+      const bytes = batch.reduce((sum, { entry }) => sum + (entry?.leaf.length ?? 0), LEAST_BATCH_BYTES);
+      ahead.push({ bytes, verifying: verifyAhead(batch, keyWithId).then(() => batch) });
       while (ahead.slice(1).reduce((sum, each) => sum + each.bytes, 0) > AHEAD_BYTES)
         yield await present(ahead.shift()).verifying;
     }
@@ -58,11 +57,12 @@ export async function* verifiedAhead<S extends Step<unknown>>(
   yield* rest();
 }
 
-async function verifyAll(entries: readonly Entry[], keyWithId: KeyWithId): Promise<void> {
+export async function verifyAhead(steps: readonly Step<unknown>[], keyWithId?: KeyWithId): Promise<void> {
   const tries = [];
-  for (const entry of entries) {
+  for (const { entry } of steps) {
+    if (!entry) continue;
     const { key: named } = entry.claims;
-    const key = "id" in named ? keyWithId(named.id) : named.publicKey;
+    const key = "id" in named ? keyWithId?.(named.id) : named.publicKey;
     const bytes = base64url.decode(key ?? "", ALGORITHMS.Ed25519.keyBytes);
     if (bytes) tries.push({ entry, key, signed: [entry.signature, entry.signed, bytes] satisfies Signed });
   }

@@ -19,7 +19,7 @@ export interface Entry extends Omit<Opened, "text"> {
   leaf: Uint8Array;
   /** The `receipt_hash`. */
   hash: string;
-  /** A key that `verifiedAhead` found to have made its signature. It saves work, and says nothing of trust. */
+  /** A key that `verifyAhead` found to have made its signature. It saves work, and says nothing of trust. */
   verifiedBy?: string | undefined;
 }
 
