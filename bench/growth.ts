@@ -6,7 +6,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { present } from "../src/errors.js";
-import { batchesOf, drive, quantile } from "./load.js";
+import { batchesOf, quantile } from "./load.js";
 import { bytesOnDisk, CLI, megabytesOf, serve } from "./server.js";
 import { Gateways } from "./workload.js";
 
@@ -35,7 +35,7 @@ async function fill(count: number): Promise<void> {
   await server.register(gateways);
   let megabytes = 0;
   for (let done = 0; done < count; done += STEP) {
-    await drive(server.url, batchesOf(await gateways.sign(STEP), 100), 16);
+    await server.log(batchesOf(await gateways.sign(STEP), 100), STEP);
     megabytes = Math.max(megabytes, megabytesOf(server.pid));
   }
   console.log(`While it took ${count} receipts, the server held up to ${megabytes} MB.`);
@@ -70,9 +70,9 @@ async function compare(): Promise<void> {
     for (let round = 0; round <= ROUNDS; round++) {
       const requests = batchesOf(await gateways.sign(STEP), 100);
       for (const side of sides) {
-        const { pid, url } = side.server;
+        const { pid } = side.server;
         process.kill(present(pid), "SIGCONT");
-        const { seconds } = await drive(url, requests, 16);
+        const { seconds } = await side.server.log(requests, STEP);
         process.kill(present(pid), "SIGSTOP");
         if (round > 0) side.seconds += seconds;
         side.megabytes = Math.max(side.megabytes, megabytesOf(pid));

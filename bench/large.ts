@@ -58,7 +58,7 @@ async function fill(): Promise<void> {
   });
   for (let done = 0; done < RECEIPTS; done += 50_000) {
     const receipts = await gateways.sign(Math.min(50_000, RECEIPTS - done), extra);
-    await drive(filling.url, batchesOf(receipts, 100), 16);
+    await filling.log(batchesOf(receipts, 100), receipts.length);
   }
   await filling.stop();
 }

@@ -25,7 +25,7 @@ export function batchesOf(receipts: readonly string[], size: number, query = "")
   });
 }
 
-/** Time for the server to accept every connection, before the clock starts. */
+/** Time for the server to accept every connection, before paced requests fall due. */
 const OPENING_MS = 200;
 
 const buffer = Buffer.alloc(256 << 10);
@@ -80,7 +80,7 @@ export async function drive(
   const queue = requests.entries();
   const latencies: number[] = [];
   const opened = Array.from({ length: connections }, () => open(url));
-  await sleep(OPENING_MS);
+  if (perSecond) await sleep(OPENING_MS);
   const start = performance.now();
   await Promise.all(
     opened.map(async (connection) => {

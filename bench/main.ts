@@ -55,12 +55,7 @@ let sent: string[] = [];
 
 async function post(count: number, perRequest: number, { connections, perSecond, query = "" }: Load) {
   sent = await gateways.sign(count);
-  const calls = batchesOf(sent, perRequest, query);
-  const before = await client.treeHead();
-  const timing = await drive(url, calls, connections, perSecond);
-  const logged = (await client.treeHead()).size - before.size;
-  if (logged !== count) throw new Error(`${logged} of ${count} receipts were logged`);
-  return { count, ...timing };
+  return { count, ...(await server.log(batchesOf(sent, perRequest, query), count, connections, perSecond)) };
 }
 
 /** A peer runs only while it is measured, after a fifth as many requests to warm it up. */

@@ -5,7 +5,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { keyOf, verifyReceipt } from "../src/index.js";
-import { drive, request } from "./load.js";
+import { batchesOf } from "./load.js";
 import { CLI, serve } from "./server.js";
 import { Gateways } from "./workload.js";
 
@@ -33,13 +33,7 @@ for (const kind of ["Ed25519", "ML-DSA-65", "Ed25519+ML-DSA-65"] as const) {
   const server = await serve(dir);
   try {
     await server.register(gateways);
-    const batches = Array.from({ length: total / 100 }, (_, i) =>
-      request("/v1/receipts", `[${receipts.slice(i * 100, i * 100 + 100).join()}]`),
-    );
-    start = performance.now();
-    await drive(server.url, batches, 16);
-    const rate = Math.round(1e6 / microseconds(start, total));
-    if ((await server.client.treeHead()).size < total) throw new Error("receipts were refused");
+    const rate = Math.round(total / (await server.log(batchesOf(receipts, 100), total)).seconds);
     rows[kind] = {
       bytes: receipts.at(-1)?.length,
       "sign µs": signing,

@@ -7,6 +7,7 @@ import { ControlHeadReply } from "../src/client/api.js";
 import { keyOf, LedgerClient, loadSigner, registrationOf } from "../src/index.js";
 import { pathsIn } from "../src/ledger/paths.js";
 import { signControl } from "../src/receipt/sign.js";
+import { drive } from "./load.js";
 import type { Gateways } from "./workload.js";
 
 export const CLI = join(import.meta.dirname, "../dist/cli/main.cjs");
@@ -61,6 +62,14 @@ export async function serve(dir: string, ...flags: string[]) {
         leaves.push(leaf);
       }
       await Promise.all(leaves.map((leaf) => client.appendLeaf(leaf)));
+    },
+    /** Throws unless the requests log that many receipts: a batch is answered with 200 even if they are refused. */
+    async log(requests: Buffer[], count: number, connections = 16, perSecond?: number) {
+      const before = await client.treeHead();
+      const timing = await drive(url, requests, connections, perSecond);
+      const logged = (await client.treeHead()).size - before.size;
+      if (logged !== count) throw new Error(`${logged} of ${count} receipts were logged`);
+      return timing;
     },
     async stop() {
       if (child.kill()) await once(child, "exit");

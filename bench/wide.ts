@@ -8,7 +8,7 @@ import { parseArgs } from "node:util";
 import { ReceiptChain } from "../src/index.js";
 import type { Json } from "../src/receipt/json.js";
 import { Postgres } from "../test/support/postgres.js";
-import { batchesOf, drive } from "./load.js";
+import { batchesOf } from "./load.js";
 import { CLI, serve } from "./server.js";
 import { Gateways } from "./workload.js";
 
@@ -108,7 +108,7 @@ async function measure(shape: Shape, scratch: string, store: string[]): Promise<
     await server.register(gateways);
     const { url, client } = server;
     const batches = batchesOf(unsent.splice(0, third), Math.ceil(100 / fewer));
-    await time("HTTP batches", third, () => drive(url, batches, 16));
+    await time("HTTP batches", third, () => server.log(batches, third));
     const objects = unsent.splice(0, third).map((text) => JSON.parse(text) as object);
     await time("append()", third, () => Promise.all(objects.splice(0).map((each) => client.append(each))));
     writeFileSync(at("last.jsonl"), unsent.splice(0).join("\n"));

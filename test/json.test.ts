@@ -79,6 +79,7 @@ describe("strict JSON", () => {
     1n,
     () => 1,
     new Error("no"),
+    Math,
   ])("a value that JSON would flatten has no digest: case %#", (value) => {
     expect(thrownBy(() => digest({ value }))).toMatchObject({ code: "malformed" });
   });

@@ -103,8 +103,8 @@ export class FileVerifier {
         for (const step of steps) {
           ({ line } = step);
           step.judge();
+          line = undefined;
         }
-        line = undefined;
       }
       if (!judge) throw new CounterfoilError("usage", "the file holds no receipt");
       if (problems.length === 0) return judge.finish();

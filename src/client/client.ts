@@ -70,10 +70,10 @@ export class LedgerClient {
    * With `wait`, its status is "witnessed" if the quorum cosigns in time, and "logged" otherwise.
    */
   async append(receipt: object, { wait }: { wait?: "witnessed" } = {}): Promise<Logged> {
-    const { leaf, hash } = entryOf(receipt);
-    const logged = await this.#appender.append({ leaf, hash });
+    const entry = entryOf(receipt);
+    const logged = await this.#appender.append(entry);
     if (!wait || logged.checkpoint.quorumMet) return logged;
-    const upgraded = await this.#wait.upgrade(logged, leafHash(leaf));
+    const upgraded = await this.#wait.upgrade(logged, leafHash(entry.leaf));
     return { ...logged, ...upgraded, status: upgraded.checkpoint.status };
   }
 

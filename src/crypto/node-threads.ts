@@ -1,6 +1,6 @@
 import { createRequire } from "node:module";
 import { availableParallelism } from "node:os";
-import type { Worker } from "node:worker_threads";
+import type { MessagePort, Worker } from "node:worker_threads";
 import type { Signed } from "./binding.js";
 
 /** Starting the threads takes as long as this many signatures do, so they wait until that many have come. */
@@ -17,6 +17,8 @@ export interface Job {
 
 interface Thread {
   worker: Worker;
+  /** Answers are matched by their order, and Node itself may send messages on a worker's own port. */
+  port: MessagePort;
   /** Oldest first. */
   waiting: { resolve: (verdicts: boolean[]) => void; reject: (error: Error) => void }[];
 }
@@ -40,7 +42,7 @@ async function send(all: readonly Signed[]): Promise<boolean[]> {
     bytes: new Uint8Array(Buffer.concat(parts)),
     lengths: parts.map(({ length }) => length),
   };
-  thread.worker.postMessage(job, [job.bytes.buffer]);
+  thread.port.postMessage(job, [job.bytes.buffer]);
   thread.worker.ref();
   return new Promise((resolve, reject) => thread.waiting.push({ resolve, reject }));
 }
@@ -49,12 +51,19 @@ async function send(all: readonly Signed[]): Promise<boolean[]> {
 function start(): Set<Thread> {
   const started = new Set<Thread>();
   const require = createRequire(import.meta.url);
-  const { Worker } = process.getBuiltinModule("node:worker_threads");
+  const { MessageChannel, Worker } = process.getBuiltinModule("node:worker_threads");
   while (started.size < Math.min(availableParallelism(), MAX_THREADS)) {
-    // The host program's flags, such as --input-type, are not meant for this file.
-    const worker = new Worker(require.resolve("#verify-worker"), { execArgv: [] });
-    const thread: Thread = { worker, waiting: [] };
-    worker.on("message", (verdicts: boolean[]) => {
+    const { port1: port, port2 } = new MessageChannel();
+    const worker = new Worker(require.resolve("#verify-worker"), {
+      workerData: port2,
+      transferList: [port2],
+      // The host program's flags, such as --input-type, are not meant for this file.
+      execArgv: [],
+      // By default it reserves enough address space to end a process whose own is limited.
+      resourceLimits: { codeRangeSizeMb: 16 },
+    });
+    const thread: Thread = { worker, port, waiting: [] };
+    port.on("message", (verdicts: boolean[]) => {
       thread.waiting.shift()?.resolve(verdicts);
       if (thread.waiting.length === 0) worker.unref();
     });
@@ -63,6 +72,7 @@ function start(): Set<Thread> {
       started.delete(thread);
       for (const { reject } of thread.waiting) reject(new Error("the thread ended"));
     });
+    port.unref();
     worker.unref();
     started.add(thread);
   }

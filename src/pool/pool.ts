@@ -1,6 +1,6 @@
 import { createRequire } from "node:module";
 import { availableParallelism } from "node:os";
-import { Worker } from "node:worker_threads";
+import { MessageChannel, type MessagePort, Worker } from "node:worker_threads";
 import { CounterfoilError, messageOf, present } from "../errors.js";
 import type { KeyTable } from "../rules/keys.js";
 import type { Checked, Refused } from "../rules/check.js";
@@ -31,6 +31,8 @@ interface Sent {
 
 interface Thread {
   worker: Worker;
+  /** Answers are matched by their order, and Node itself may send messages on a worker's own port. */
+  port: MessagePort;
   /** Unanswered, oldest first. */
   jobs: Sent[];
   keysSent: number;
@@ -116,7 +118,7 @@ export class CheckPool {
       const sent = { slices };
       thread.jobs.push(sent);
       this.#unsettled.push(sent);
-      thread.worker.postMessage(job, [job.bytes.buffer]);
+      thread.port.postMessage(job, [job.bytes.buffer]);
     }
   }
 
@@ -146,12 +148,17 @@ export class CheckPool {
   }
 
   #start(slot: number): Thread {
-    // The host program's flags, such as --input-type, are not meant for this file.
-    const worker = new Worker(createRequire(import.meta.url).resolve("#check-worker"), { execArgv: [] });
-    const thread: Thread = { worker, jobs: [], keysSent: 0 };
+    const { port1: port, port2 } = new MessageChannel();
+    const worker = new Worker(createRequire(import.meta.url).resolve("#check-worker"), {
+      workerData: port2,
+      transferList: [port2],
+      // The host program's flags, such as --input-type, are not meant for this file.
+      execArgv: [],
+    });
+    const thread: Thread = { worker, port, jobs: [], keysSent: 0 };
     let cause: unknown = "it was stopped";
 
-    worker.on("message", (message: Results) => {
+    port.on("message", (message: Results) => {
       const sent = present(thread.jobs.shift());
       this.#dispatch();
       sent.outcome = unpackResults(message);
@@ -159,6 +166,7 @@ export class CheckPool {
     });
     worker.on("error", (error) => (cause = error));
     worker.on("exit", () => {
+      port.removeAllListeners().close();
       this.#threads[slot] = undefined;
       const error = new CounterfoilError(
         "internal",

@@ -1,9 +1,8 @@
-import { parentPort } from "node:worker_threads";
-import { present } from "../errors.js";
+import { type MessagePort, workerData } from "node:worker_threads";
 import { check } from "../rules/check.js";
 import { type Job, packResults, unpackJob } from "./messages.js";
 
-const port = present(parentPort ?? undefined);
+const port = workerData as MessagePort;
 const keysById = new Map<string, string[]>();
 const keys = { withId: (id: string) => keysById.get(id) ?? [] };
 

@@ -100,7 +100,7 @@ function namesIn(value: unknown, maxDepth: number): number {
     for (let i = 0; i < value.length && names >= 0; i++) names += namesIn(value[i], maxDepth - 1);
     return names;
   }
-  if (Object.getPrototypeOf(value) !== Object.prototype) return NaN;
+  if (Object.prototype.toString.call(value) !== "[object Object]") return NaN;
   for (const name of Object.keys(value)) {
     const member = (value as Record<string, unknown>)[name];
     if (member !== undefined) names += 1 + namesIn(name, 0) + namesIn(member, maxDepth - 1);

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { signReceipt } from "../../src/index.js";
+import { cliIn } from "../support/cli.js";
 import { at, call, jsonLines, range, testKey } from "../support/receipts.js";
 import { has, parse, withLedger, workIn } from "../support/work.js";
 
@@ -52,4 +53,25 @@ test("a long bundle verifies, and fails at its first false entry", async () => {
   const { code, stdout } = await cli("verify edited.json --json --dir ledger");
   expect(code).toBe(1);
   expect(parse(stdout).files).toMatchObject([{ problems: [{ line, code: "bad_signature" }] }]);
+});
+
+test("what else a thread says, as under node --watch, is not taken for a verdict", async () => {
+  const { cwd, save, client } = await withLedger([gateway]);
+  save("chatter.cjs", 'require("node:worker_threads").parentPort?.postMessage(Array(256).fill(true));');
+  const cli = cliIn(cwd, { env: { NODE_OPTIONS: "--require ./chatter.cjs" } });
+  const receipts = await receiptsOf(2000);
+  save("forged.jsonl", jsonLines(receipts.map((receipt) => ({ ...receipt, number: -1 }))));
+  const { stdout } = await cli(`verify forged.jsonl --json --key ${gateway.key}`);
+  expect(stdout.match(/"bad_signature"/g)).toHaveLength(2000);
+
+  await Promise.all(receipts.map((receipt) => client.append(receipt)));
+  expect(await cli("audit")).toMatchObject({ code: 0, stdout: has("2003 entries") });
+});
+
+test("a fault in a first value that spans chunks has its line", async () => {
+  const { cli, save } = await withLedger();
+  save("long.json", `{"a":"${"a".repeat(200_000)}",}`);
+  expect(parse((await cli("verify long.json --json --dir ledger")).stdout).files).toMatchObject([
+    { problems: [{ line: 1, code: "invalid_json" }] },
+  ]);
 });
