@@ -95,6 +95,11 @@ export async function listKeys(options: ConnectOptions): Promise<void> {
 export async function addReader(name: string, options: AdminOptions & { expires?: string }): Promise<void> {
   const { token, hash } = newReaderToken();
   const expires_at = await readTime("--expires", options.expires, options);
+  if (expires_at !== undefined && Date.parse(expires_at) <= Date.now())
+    throw new CounterfoilError(
+      "usage",
+      `--expires: ${expires_at} has passed; a date means the start of that day`,
+    );
   const logged = await administer(options, {
     type: "ledger.reader.v1",
     action: "add",

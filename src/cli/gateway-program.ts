@@ -6,6 +6,7 @@ import {
   once,
   OUTSIDE_KEY,
   period,
+  periodWithUnit,
   port,
   positive,
   repeated,
@@ -114,7 +115,7 @@ export function addGatewayCommands(program: Command): void {
     .option("--conversation <id>", "in this conversation", once)
     .option("--value <text>", "that hold this word, number or address, in any case", once)
     .option("--anywhere", "also where the value is part of a longer one")
-    .option("--older-than <duration>", "made longer ago than this, such as 90d", period)
+    .option("--older-than <duration>", "made longer ago than this, such as 90d", periodWithUnit)
     .addOption(new Option("--before <time>", "made before this: RFC 3339, or a date").conflicts("olderThan"))
     .option(...TZ)
     .option("--dry-run", "only count them")

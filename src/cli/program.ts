@@ -160,7 +160,7 @@ export function buildProgram(): Command {
       "remember the log here: hold it to this history, and read and report only what is new",
     )
     .option("--follow", "keep watching")
-    .option("--interval <seconds>", "how often to look for more", positive, 2)
+    .option("--interval <duration>", "how often to look for more", period, 2)
     .option(...WAIT)
     .option(...MAX_AGE)
     .addOption(webhookOption("the audit fails"))

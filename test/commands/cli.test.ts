@@ -207,6 +207,7 @@ describe("prove and verify", () => {
     const ledger = await withLedger();
     const receipt = at(await chainOf(gateway, 1), 0);
     await ledger.client.append(receipt);
+    expect((await ledger.cli("reader add auditor --expires 2020-01-01")).stderr).toContain("has passed");
     const token = (await ledger.cli("reader add auditor --expires 2099-01-01")).stdout.trim();
     const { cli, cwd, save, read } = workIn();
     save("trust.policy", ledger.trust);

@@ -112,6 +112,7 @@ test.each(["running", "stopped"])(
       stdout: has(/would erase.* 1 call,.*--anywhere/s),
     });
     expect((await cli("gateway erase --older-than 1d")).stdout).toContain("Nothing was erased");
+    expect((await cli("gateway erase --older-than 1")).stderr).toContain("It needs a unit");
     expect((await cli("gateway erase")).code).toBe(2);
     expect(onDisk(folder, [ana, bob])).toEqual([ana, bob]);
     expect(await cli(`gateway erase --value ${ana} --anywhere`)).toMatchObject({
