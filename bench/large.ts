@@ -11,7 +11,7 @@ import { pathsIn } from "../src/ledger/paths.js";
 import { batchesOf, drive, quantile, request } from "./load.js";
 import { timePages } from "./pages.js";
 import { bytesOnDisk, CLI, megabytesOf, serve } from "./server.js";
-import { Gateways, TOOLS } from "./workload.js";
+import { Gateways, TOOLS, verificationRate } from "./workload.js";
 
 const { values: options } = parseArgs({
   options: { receipts: { type: "string", default: "1000000" }, keep: { type: "string" } },
@@ -33,7 +33,9 @@ try {
   console.log(
     `Start-up: ${Math.round(performance.now() - opening)} ms. On disk: ${Math.round(bytes / RECEIPTS)} bytes a receipt.`,
   );
+  console.log(`libsodium: ${Math.round(await verificationRate())} verifications/s a core.`);
   await queries();
+  await proofs();
   await timePages({ url: server.url, dir, token, scratch, receipts: RECEIPTS, timeOf });
   await commands();
   console.log(`The server's memory at the end: ${megabytesOf(server.pid)} MB`);
@@ -82,6 +84,21 @@ async function queries(): Promise<void> {
     rows[name] = { "p50 ms": quantile(latencies, 0.5), "p99 ms": quantile(latencies, 0.99) };
   }
   console.table(rows);
+}
+
+/** In turn with /healthz, and with few tiles cached in the first round. */
+async function proofs(): Promise<void> {
+  async function rateOf(path: () => string): Promise<number> {
+    const requests = Array.from({ length: 40_000 }, () => request(path()));
+    return Math.round(requests.length / (await drive(server.url, requests, 32)).seconds);
+  }
+  const rounds = [];
+  while (rounds.length < 5) {
+    const proved = await rateOf(() => `/v1/proofs/inclusion?index=${randomInt(RECEIPTS)}`);
+    const healthz = await rateOf(() => "/healthz");
+    rounds.push({ "proofs/s": proved, "/healthz/s": healthz, ratio: Number((proved / healthz).toFixed(2)) });
+  }
+  console.table(rounds);
 }
 
 async function commands(): Promise<void> {

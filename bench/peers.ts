@@ -30,7 +30,7 @@ const stopper = (child: ChildProcess) => async () => {
   if (child.kill("SIGKILL")) await once(child, "exit");
 };
 
-/** With its garbage collector set to trade memory for time, which is worth a few percent. */
+/** With its garbage collector set to trade memory for time. */
 const ENV = { GOGC: "400" };
 
 export async function startTessera(scratch: string, gateways: Gateways, flags: string[]): Promise<Peer> {

@@ -10,7 +10,7 @@ import type { Json } from "../src/receipt/json.js";
 import { Postgres } from "../test/support/postgres.js";
 import { batchesOf } from "./load.js";
 import { CLI, serve } from "./server.js";
-import { Gateways } from "./workload.js";
+import { Gateways, verificationRate } from "./workload.js";
 
 const { values: options } = parseArgs({
   options: {
@@ -67,6 +67,7 @@ const table: Record<string, Record<string, number>> = {};
 for (const [name, shape] of Object.entries(SHAPES)) {
   if (!new RegExp(options.only).test(name)) continue;
   console.error(name);
+  (table["one libsodium verification"] ??= {})[name] = Math.round(1e6 / (await verificationRate()));
   const scratch = mkdtempSync(join(tmpdir(), "counterfoil-bench-"));
   const database = shape.onPostgres ? await Postgres.create() : undefined;
   try {
@@ -77,7 +78,7 @@ for (const [name, shape] of Object.entries(SHAPES)) {
     rmSync(scratch, { recursive: true });
   }
 }
-console.log("Microseconds a receipt, start-up included:");
+console.log("Microseconds a receipt, with the start of each command:");
 console.table(table);
 
 async function measure(shape: Shape, scratch: string, store: string[]): Promise<Map<string, number>> {
@@ -116,7 +117,7 @@ async function measure(shape: Shape, scratch: string, store: string[]): Promise<
     writeFileSync(at("keys.json"), await (await fetch(`${url}/.well-known/agent-keys.json`)).text());
 
     await server.stop();
-    await time("start-up", 3 * third, async () => (server = await serve(at("ledger"), ...store)));
+    await time("start-up, in milliseconds", 1000, async () => (server = await serve(at("ledger"), ...store)));
     await timeAll("verify of a file", "verify", at("all.jsonl"), "--key", at("keys.json"));
     await timeAll("search --csv", "search", "--csv", "--type", "agent.tool_call.v1");
     await timeAll("prove", "prove", "--out", at("bundle.json"), "--type", "agent.tool_call.v1");

@@ -7,6 +7,7 @@ import { checkInclusion, type Memo, type Proof } from "../merkle/verify.js";
 import type { Entry } from "../receipt/entry.js";
 import { BatchReply, type Finding } from "./api.js";
 import type { History } from "./history.js";
+import { pause } from "./http.js";
 import { errorFrom, type Transport } from "./transport.js";
 
 /** Well inside the server's limits, and small enough that the first answers come soon. */
@@ -66,9 +67,10 @@ export class Appender {
         const body = concat(batch.flatMap(({ leaf }) => [leaf, NEWLINE]));
         const path = since === undefined ? "v1/receipts" : `v1/receipts?since=${since}`;
         const reply = await this.#transport.json(BatchReply, { path, body });
-        // The ledger works on the next batch while this one's proofs are checked.
         await settling;
-        settling = this.#settle(batch, reply, since);
+        // The ledger works on the next batch while this one's proofs are checked, if that gets to leave first.
+        const settle = this.#settle.bind(this, batch, reply, since);
+        settling = this.#queue.length >= BATCH_ENTRIES / 2 ? pause(2).then(settle) : settle();
         since = reply.tree_size;
       } catch (error) {
         // Sending what is queued behind would put it ahead of this batch.

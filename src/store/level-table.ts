@@ -1,6 +1,7 @@
 import { readdir, readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import crc32c from "crc-32/crc32c.js";
+import pLimit from "p-limit";
 import { uncompress } from "snappyjs";
 import { codeOf, CounterfoilError, ifGone, rethrowIfBug } from "../errors.js";
 
@@ -14,6 +15,8 @@ const MAGIC = 0xdb4775248b80fb57n;
 const TRAILER_BYTES = 5;
 const SNAPPY = 1;
 const BLOCKS_PER_STEP = 256;
+/** Some are read while one is checked. */
+const TABLES_AT_ONCE = 4;
 
 interface Handle {
   offset: number;
@@ -54,21 +57,22 @@ export async function* checkTable(path: string): AsyncGenerator<void> {
 
 /** By name. It checks those that changed last, until it has read `bytes`. An unfinished table counts as damaged. */
 export async function damagedTables(folder: string, bytes: number): Promise<Map<string, CounterfoilError>> {
-  const tables = [];
-  for (const name of await readdir(folder)) {
-    const stats = name.endsWith(".ldb") && (await stat(join(folder, name)).catch(ifGone));
-    if (stats) tables.push({ name, stats });
-  }
+  const names = (await readdir(folder)).filter((name) => name.endsWith(".ldb"));
+  const stats = await Promise.all(names.map((name) => stat(join(folder, name)).catch(ifGone)));
+  const newest = names
+    .flatMap((name, i) => (stats[i] ? { name, changed: stats[i].mtimeMs, size: stats[i].size } : []))
+    .sort((a, b) => b.changed - a.changed)
+    .filter(({ size }) => (bytes -= size) + size > 0);
+
   const damaged = new Map<string, CounterfoilError>();
-  for (const { name, stats } of tables.sort((a, b) => b.stats.mtimeMs - a.stats.mtimeMs)) {
+  await pLimit(TABLES_AT_ONCE).map(newest, async ({ name }) => {
     try {
       for (const steps = checkTable(join(folder, name)); !(await steps.next()).done;);
     } catch (error) {
       rethrowIfBug(error);
       damaged.set(name, error);
     }
-    if ((bytes -= stats.size) <= 0) break;
-  }
+  });
   return damaged;
 }
 
