@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { base64, base64url, hex, readUint64, uint64 } from "../src/crypto/bytes.js";
 import { binding as node } from "../src/crypto/node.js";
 import { binding as portable } from "../src/crypto/portable.js";
-import { at, range } from "./support/receipts.js";
+import { at } from "./support/receipts.js";
 import {
   type Case,
   edgeCases,

@@ -14,7 +14,6 @@ import {
   OUTSIDE_KEY,
   period,
   periodWithUnit,
-  positive,
   repeated,
   searching,
   threshold,

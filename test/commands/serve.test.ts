@@ -4,15 +4,15 @@ import { type IncomingMessage, request } from "node:http";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
-import { signReceipt } from "../src/index.js";
-import { createKeyFile } from "../src/keyfile/keys.js";
-import { cliIn } from "./support/cli.js";
-import { socketTo } from "./support/http.js";
-import { startLedger, tempDir } from "./support/ledger.js";
-import { at, bytesOf, call, chainOf, testKey } from "./support/receipts.js";
-import { serveWith } from "./support/serve.js";
-import { LOG_KEY } from "./support/tile-log.js";
-import { has, parse } from "./support/work.js";
+import { signReceipt } from "../../src/index.js";
+import { createKeyFile } from "../../src/keyfile/keys.js";
+import { cliIn } from "../support/cli.js";
+import { socketTo } from "../support/http.js";
+import { startLedger, tempDir } from "../support/ledger.js";
+import { at, bytesOf, call, chainOf, testKey } from "../support/receipts.js";
+import { serveWith } from "../support/serve.js";
+import { LOG_KEY } from "../support/tile-log.js";
+import { has, parse } from "../support/work.js";
 
 test("a connection that was never used does not hold up a stop", async () => {
   const { url, stop } = await startLedger();
