@@ -1,7 +1,7 @@
 // Takes logs of unusual shapes through every command that handles a whole log. docs/performance.md has the method.
 
 import { execFileSync } from "node:child_process";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { appendFileSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
@@ -16,6 +16,7 @@ const { values: options } = parseArgs({
   options: {
     receipts: { type: "string", default: "60000" },
     only: { type: "string", default: "" },
+    commands: { type: "string", default: "" },
   },
 });
 
@@ -96,11 +97,11 @@ async function measure(shape: Shape, scratch: string, store: string[]): Promise<
     times.set(step, Math.round(((performance.now() - start) * 1000) / count));
   }
   const timeAll = (step: string, command: string, ...args: string[]) =>
-    time(step, 3 * third, () => cli(command, ...args));
+    new RegExp(options.commands).test(step) ? time(step, 3 * third, () => cli(command, ...args)) : undefined;
 
   const gateways = new Gateways(shape.gateways ?? 64);
   const signed = await (shape.sign?.(gateways, 3 * third) ?? gateways.sign(3 * third));
-  writeFileSync(at("all.jsonl"), signed.join("\n"));
+  save(at("all.jsonl"), signed);
   const unsent = shape.isBackwards ? signed.reverse() : signed;
 
   cli("init", ...store);
@@ -112,7 +113,7 @@ async function measure(shape: Shape, scratch: string, store: string[]): Promise<
     await time("HTTP batches", third, () => server.log(batches, third));
     const objects = unsent.splice(0, third).map((text) => JSON.parse(text) as object);
     await time("append()", third, () => Promise.all(objects.splice(0).map((each) => client.append(each))));
-    writeFileSync(at("last.jsonl"), unsent.splice(0).join("\n"));
+    save(at("last.jsonl"), unsent.splice(0));
     await time("submit", third, () => cli("submit", at("last.jsonl")));
     writeFileSync(at("keys.json"), await (await fetch(`${url}/.well-known/agent-keys.json`)).text());
 
@@ -131,4 +132,10 @@ async function measure(shape: Shape, scratch: string, store: string[]): Promise<
   await timeAll("fsck", "fsck", ...store);
   await timeAll("restore", "restore", at("backup.gz"), "--dir", at("successor"));
   return times;
+}
+
+/** In pieces, since a million receipts are more than one string can hold. */
+function save(file: string, receipts: readonly string[]): void {
+  for (let i = 0; i < receipts.length; i += 1000)
+    appendFileSync(file, `${receipts.slice(i, i + 1000).join("\n")}\n`);
 }
