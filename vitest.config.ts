@@ -28,7 +28,7 @@ export default defineConfig({
       // The same tests as in "main", with every ledger on PostgreSQL.
       suite(
         "postgres",
-        "test/{store,findings,search,snapshot,http}.test.ts",
+        "test/{store,findings,search,commands/search,snapshot,http}.test.ts",
         60_000,
         "test/support/postgres-setup.ts",
       ),

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import {
   checkConsistency,
   type Checkpoint,
@@ -81,6 +81,9 @@ test.each(range(Math.ceil(ROUNDS / ROUNDS_PER_LEDGER)))(
         watch(newClient()),
         ...gateways.map((each) => write(newClient(), each)),
       ]);
+      // However slow the machine, half of the kills come with receipts flowing.
+      const enough = acknowledged.size + 100;
+      if (round % 2 === 0) await vi.waitFor(() => expect(acknowledged.size).toBeGreaterThan(enough), 30_000);
       await sleep(100 + at(moments, 2 * round + 1) / 2);
       await kill("SIGKILL");
       expect(await load).toMatchObject(Array(gateways.length + 1).fill({ reason: { code: "unreachable" } }));
@@ -88,7 +91,6 @@ test.each(range(Math.ceil(ROUNDS / ROUNDS_PER_LEDGER)))(
 
     const last = await startLedger({ dir });
     const { reads } = last.ledger;
-    expect(acknowledged.size).toBeGreaterThan(1000);
     for (const [index, hash] of acknowledged) expect(hashOf((await reads.entry(index)).leaf)).toBe(hash);
     for (const each of shown.values())
       checkConsistency(each, reads.head, await reads.consistency(each.size, reads.head.size));

@@ -65,7 +65,10 @@ test(
         refund(gate, approver),
         refund(gate, approver),
       ]);
-      await sleep(300 + delay * 23);
+      // However slow the machine, the kill comes while approvals are being used.
+      const refunded = ran.refunds.length;
+      await vi.waitFor(() => expect(ran.refunds.length).toBeGreaterThan(refunded), 30_000);
+      await sleep(delay * 23);
       await stop("SIGKILL");
       expect(await work).toMatchObject(range(6).map(() => ({ reason: { code: "unreachable" } })));
     }
@@ -76,7 +79,6 @@ test(
     expect(ran.decisions.filter((hash) => !allowed.has(hash))).toEqual([]);
     expect(Math.max(...ran.contacts.values())).toBe(3);
     expect(new Set(ran.refunds).size).toBe(ran.refunds.length);
-    expect(ran.refunds.length).toBeGreaterThan(ROUNDS / 2);
     const ended = new Set(receipts.map(({ decision_ref }) => decision_ref));
     expect(ran.decisions.filter((hash) => !ended.has(hash))).toEqual([]);
     await cli("gateway export --out all.jsonl");
