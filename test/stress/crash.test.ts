@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import {
   checkConsistency,
   type Checkpoint,
@@ -16,6 +16,7 @@ import { auditOf } from "../support/audit.js";
 import { CLI, cliIn, serveIn } from "../support/cli.js";
 import { startLedger, tempDir } from "../support/ledger.js";
 import { at, call, range, testKey } from "../support/receipts.js";
+import { until } from "../support/witness.js";
 
 const ROUNDS = Number(process.env.CRASH_ROUNDS ?? 20);
 const ROUNDS_PER_LEDGER = 20;
@@ -83,7 +84,7 @@ test.each(range(Math.ceil(ROUNDS / ROUNDS_PER_LEDGER)))(
       ]);
       // However slow the machine, half of the kills come with receipts flowing.
       const enough = acknowledged.size + 100;
-      if (round % 2 === 0) await vi.waitFor(() => expect(acknowledged.size).toBeGreaterThan(enough), 30_000);
+      if (round % 2 === 0) await until(() => expect(acknowledged.size).toBeGreaterThan(enough));
       await sleep(100 + at(moments, 2 * round + 1) / 2);
       await kill("SIGKILL");
       expect(await load).toMatchObject(Array(gateways.length + 1).fill({ reason: { code: "unreachable" } }));

@@ -15,6 +15,7 @@ import { CLI, startIn } from "../support/cli.js";
 import { alice, ALLOW_ALL, withGatewayFolder } from "../support/gateway.js";
 import { tempDir } from "../support/ledger.js";
 import { range } from "../support/receipts.js";
+import { until } from "../support/witness.js";
 import { parse } from "../support/work.js";
 
 const ROUNDS = Number(process.env.CRASH_ROUNDS ?? 20);
@@ -67,7 +68,7 @@ test(
       ]);
       // However slow the machine, the kill comes while approvals are being used.
       const refunded = ran.refunds.length;
-      await vi.waitFor(() => expect(ran.refunds.length).toBeGreaterThan(refunded), 30_000);
+      await until(() => expect(ran.refunds.length).toBeGreaterThan(refunded));
       await sleep(delay * 23);
       await stop("SIGKILL");
       expect(await work).toMatchObject(range(6).map(() => ({ reason: { code: "unreachable" } })));
